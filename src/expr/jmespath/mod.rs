@@ -1,0 +1,56 @@
+//! JMESPath as RDI's Python engine has it. The `jmespath` crate parses; the evaluator is ours, because
+//! that crate's values lose the order of members and the digits of large integers.
+
+mod compare;
+mod compile;
+mod eval;
+pub mod functions;
+mod mend;
+mod node;
+
+use super::budget::Budget;
+use super::{CompileError, Context, EvalError};
+use crate::record::{Path, Value};
+use node::Node;
+
+pub struct Program {
+    root: Node,
+    warnings: Vec<CompileError>,
+}
+
+impl Program {
+    pub fn compile(text: &str) -> Result<Program, CompileError> {
+        Program::compile_within(text, 0)
+    }
+
+    /// `predicates` counts the `filter_entries` calls that the text is an argument of.
+    fn compile_within(text: &str, predicates: usize) -> Result<Program, CompileError> {
+        super::check_length(text)?;
+        let mended = mend::mend(text)?;
+        let root = compile::compile(&mended, predicates)?;
+        Ok(Program { root, warnings: mended.warnings })
+    }
+
+    pub fn eval<'a>(&'a self, record: Value<'a>, context: Context<'a>) -> Result<Value<'a>, EvalError> {
+        let mut budget = Budget::new(context);
+        let result = self.root.eval(record, &mut budget)?;
+        budget.checked(result)
+    }
+
+    pub fn reads(&self) -> Vec<Path> {
+        self.root.reads()
+    }
+
+    pub fn reads_by_member(&self) -> Option<Vec<(String, Vec<Path>)>> {
+        let Node::Object(members) = &self.root else { return None };
+        Some(members.iter().map(|(name, node)| (name.clone(), node.reads())).collect())
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        self.root.is_volatile()
+    }
+
+    pub fn warnings(&self) -> &[CompileError] {
+        &self.warnings
+    }
+}

@@ -1,0 +1,81 @@
+use jmespath::ast::Comparator;
+
+use super::functions::Call;
+use crate::record::{OwnedValue, Path};
+
+/// A compiled expression.
+pub enum Node {
+    Current,
+    Field(String),
+    Literal(OwnedValue),
+    Index(i64),
+    Slice {
+        start: Option<i64>,
+        stop: Option<i64>,
+        step: i64,
+    },
+    /// The second works on the result of the first.
+    Then(Box<[Node; 2]>),
+    /// The second works on each item that the first gives.
+    Project(Box<[Node; 2]>),
+    /// The second if the first holds, else null.
+    When(Box<[Node; 2]>),
+    And(Box<[Node; 2]>),
+    Or(Box<[Node; 2]>),
+    Compare(Comparator, Box<[Node; 2]>),
+    Not(Box<Node>),
+    Flatten(Box<Node>),
+    MemberValues(Box<Node>),
+    List(Vec<Node>),
+    Object(Vec<(String, Node)>),
+    Call(Box<Call>),
+}
+
+impl Node {
+    /// The paths in the current value that the result can depend on.
+    pub fn reads(&self) -> Vec<Path> {
+        if let Some(path) = self.as_path() {
+            return vec![path];
+        }
+        match self {
+            Node::Index(_) | Node::Slice { .. } => vec![Path::default()],
+            Node::Then(pair) if let Some(start) = pair[0].as_path() => {
+                let inner = pair[1].reads();
+                let paths = inner.iter().map(|path| start.join(path.names()));
+                if inner.is_empty() { vec![start] } else { paths.collect() }
+            }
+            Node::Then(pair) | Node::Project(pair) => pair[0].reads(),
+            Node::Call(call) => call.arguments.iter().flat_map(Node::reads).collect(),
+            _ => self.children().into_iter().flat_map(Node::reads).collect(),
+        }
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        matches!(self, Node::Call(call) if call.function.volatile) || self.children().into_iter().any(Node::is_volatile)
+    }
+
+    fn as_path(&self) -> Option<Path> {
+        match self {
+            Node::Current => Some(Path::default()),
+            Node::Field(name) => Some(Path::of(name)),
+            Node::Then(pair) => pair[1].as_path().and_then(|rest| Some(pair[0].as_path()?.join(rest.names()))),
+            _ => None,
+        }
+    }
+
+    fn children(&self) -> Vec<&Node> {
+        match self {
+            Node::Current | Node::Field(_) | Node::Literal(_) | Node::Index(_) | Node::Slice { .. } => Vec::new(),
+            Node::Then(pair)
+            | Node::Project(pair)
+            | Node::When(pair)
+            | Node::And(pair)
+            | Node::Or(pair)
+            | Node::Compare(_, pair) => pair.iter().collect(),
+            Node::Not(inner) | Node::Flatten(inner) | Node::MemberValues(inner) => vec![inner],
+            Node::List(items) => items.iter().collect(),
+            Node::Object(members) => members.iter().map(|(_, node)| node).collect(),
+            Node::Call(call) => call.arguments.iter().chain(&call.per_item).collect(),
+        }
+    }
+}

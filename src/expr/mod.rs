@@ -1,0 +1,120 @@
+//! JMESPath and SQL expressions: compiled once, then evaluated on each record.
+
+mod budget;
+mod error;
+pub mod jmespath;
+pub mod sql;
+
+pub use error::{CompileError, EvalError};
+
+use crate::record::{Arena, DEFAULT_MAX_EVENT_BYTES, Path, Value};
+
+pub const MAX_EXPRESSION_BYTES: usize = 64 << 10;
+
+/// What every evaluation on one record shares.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub arena: &'a Arena,
+    /// The size of the largest value that an expression may build.
+    pub max_bytes: usize,
+    /// Set for deletes, whose columns are often blank: a function that fails on a blank gives null instead.
+    pub lenient: bool,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(arena: &'a Arena) -> Self {
+        Context { arena, max_bytes: DEFAULT_MAX_EVENT_BYTES, lenient: false }
+    }
+}
+
+pub enum Expression {
+    Jmespath(jmespath::Program),
+    Sql(sql::Query),
+}
+
+impl Expression {
+    pub fn jmespath(text: &str) -> Result<Self, CompileError> {
+        jmespath::Program::compile(text).map(Expression::Jmespath)
+    }
+
+    pub fn sql(text: &str) -> Result<Self, CompileError> {
+        sql::Query::compile(text).map(Expression::Sql)
+    }
+
+    pub fn eval<'a>(&'a self, record: Value<'a>, context: Context<'a>) -> Result<Value<'a>, EvalError> {
+        match self {
+            Expression::Jmespath(program) => program.eval(record, context),
+            Expression::Sql(query) => query.eval(record, context),
+        }
+    }
+
+    /// The fields of the record that the result can depend on.
+    pub fn reads(&self) -> Vec<Read> {
+        let (paths, any_case) = match self {
+            Expression::Jmespath(program) => (program.reads(), false),
+            Expression::Sql(query) => (query.reads(), true),
+        };
+        paths.into_iter().map(|path| Read { path, any_case }).collect()
+    }
+
+    /// What each member reads, if the expression spells out an object.
+    pub fn reads_by_member(&self) -> Option<Vec<(String, Vec<Read>)>> {
+        let Expression::Jmespath(program) = self else { return None };
+        let exact = |paths: Vec<Path>| paths.into_iter().map(Read::exact).collect();
+        Some(program.reads_by_member()?.into_iter().map(|(name, paths)| (name, exact(paths))).collect())
+    }
+
+    /// Whether the same record can give another result next time, by chance or by the clock.
+    pub fn is_volatile(&self) -> bool {
+        match self {
+            Expression::Jmespath(program) => program.is_volatile(),
+            Expression::Sql(query) => query.is_volatile(),
+        }
+    }
+
+    /// Oddities that were accepted.
+    pub fn warnings(&self) -> &[CompileError] {
+        match self {
+            Expression::Jmespath(program) => program.warnings(),
+            Expression::Sql(_) => &[],
+        }
+    }
+}
+
+/// A field that an expression reads.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Read {
+    pub path: Path,
+    /// Whether a name that differs only in case will do, as in SQL.
+    pub any_case: bool,
+}
+
+impl Read {
+    pub fn exact(path: Path) -> Read {
+        Read { path, any_case: false }
+    }
+
+    pub fn get<'a>(&self, record: Value<'a>) -> Option<Value<'a>> {
+        self.path.names().iter().try_fold(record, |value, name| match self.any_case {
+            true => Some(value.as_object()?.find_any_case(name)?.1),
+            false => value.get(name),
+        })
+    }
+
+    /// What follows `ancestor`, if the field lies at or below it.
+    pub fn below(&self, ancestor: &Path) -> Option<&[String]> {
+        let (start, rest) = self.path.names().split_at_checked(ancestor.names().len())?;
+        let same = |(a, b): (&String, &String)| a == b || self.any_case && a.to_lowercase() == b.to_lowercase();
+        start.iter().zip(ancestor.names()).all(same).then_some(rest)
+    }
+}
+
+fn check_length(text: &str) -> Result<(), CompileError> {
+    match text.len() {
+        length if length > MAX_EXPRESSION_BYTES => {
+            Err(CompileError::new(format!("the expression has {length} bytes; the limit is 64 KiB")))
+        }
+        _ if text.trim().is_empty() => Err(CompileError::new("the expression is empty")),
+        _ => Ok(()),
+    }
+}

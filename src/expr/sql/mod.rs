@@ -1,0 +1,108 @@
+//! SQL expressions, each a prepared SQLite statement whose parameters are the columns that it names.
+
+mod columns;
+mod database;
+mod math;
+
+use std::cell::RefCell;
+
+use rusqlite::Statement;
+use rusqlite::types::ValueRef;
+
+use super::{CompileError, Context, EvalError};
+use crate::record::{Arena, Path, Value, spell};
+use columns::Column;
+
+pub struct Query {
+    statement: RefCell<Statement<'static>>,
+    /// Parameter `n` is `columns[n - 1]`.
+    columns: Vec<Column>,
+    is_one_column: bool,
+    volatile: bool,
+}
+
+impl Query {
+    pub fn compile(text: &str) -> Result<Query, CompileError> {
+        super::check_length(text)?;
+        let prepared = columns::prepare(text)?;
+        Ok(Query {
+            statement: RefCell::new(prepared.statement),
+            columns: prepared.columns,
+            is_one_column: prepared.is_one_column,
+            volatile: is_volatile(text),
+        })
+    }
+
+    pub fn eval<'a>(&self, record: Value<'a>, context: Context<'a>) -> Result<Value<'a>, EvalError> {
+        let mut statement = self.statement.borrow_mut();
+        let mut reads_blank = false;
+        for (index, column) in self.columns.iter().enumerate() {
+            let value = column.get(record);
+            if self.is_one_column && !matches!(value, Value::Bool(_) | Value::Array(_) | Value::Object(_)) {
+                return Ok(value);
+            }
+            let value = match value.holds_unavailable() {
+                true if context.lenient => Value::Null,
+                true => return Err(EvalError::Unavailable),
+                false => value,
+            };
+            reads_blank |= value.is_blank();
+            statement.raw_bind_parameter(index + 1, to_sql(value, context.arena)).map_err(database::eval_error)?;
+        }
+        match database::run(&mut statement, context.max_bytes, |result| from_sql(result, context.arena)) {
+            Err(EvalError::Failed(_)) if context.lenient && reads_blank => Ok(Value::Null),
+            result => result,
+        }
+    }
+
+    pub fn reads(&self) -> Vec<Path> {
+        self.columns.iter().flat_map(Column::paths).collect()
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        self.volatile
+    }
+}
+
+fn to_sql<'a>(value: Value<'a>, arena: &'a Arena) -> ValueRef<'a> {
+    match value {
+        Value::Null | Value::Unavailable => ValueRef::Null,
+        Value::Bool(flag) => ValueRef::Integer(flag.into()),
+        Value::Int(int) => ValueRef::Integer(int),
+        Value::Float(float) => ValueRef::Real(float),
+        // SQLite has no larger integers, and a float would lose digits.
+        Value::Text(text) | Value::BigInt(text) => ValueRef::Text(text.as_bytes()),
+        Value::Array(_) | Value::Object(_) => ValueRef::Text(arena.alloc_str(&spell::json(value)).as_bytes()),
+    }
+}
+
+fn from_sql<'a>(value: ValueRef, arena: &'a Arena) -> Result<Value<'a>, EvalError> {
+    match value {
+        ValueRef::Null => Ok(Value::Null),
+        ValueRef::Integer(int) => Ok(Value::Int(int)),
+        ValueRef::Real(float) if float.is_finite() => Ok(Value::Float(float)),
+        ValueRef::Real(_) => Err(EvalError::failed("the result is infinite")),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => match str::from_utf8(bytes) {
+            Ok(text) => Ok(Value::Text(arena.alloc_str(text))),
+            Err(_) => Err(EvalError::failed("the result is not UTF-8 text; wrap it in hex()")),
+        },
+    }
+}
+
+/// Errs on the side of yes.
+fn is_volatile(text: &str) -> bool {
+    const SIGNS: &[&str] = &[
+        "random(",
+        "randomblob(",
+        "'now'",
+        "current_time",
+        "current_date",
+        "date()",
+        "time()",
+        "julianday()",
+        "unixepoch()",
+    ];
+    let dense: String = text.to_lowercase().split_whitespace().collect();
+    let formats_now = |call: &str| call.split('\'').nth(2).is_some_and(|after_format| after_format.starts_with(')'));
+    SIGNS.iter().any(|sign| dense.contains(sign)) || dense.split("strftime(").skip(1).any(formats_now)
+}

@@ -1,0 +1,4 @@
+pub mod expr;
+pub mod record;
+pub mod spec;
+mod suggest;

@@ -1,0 +1,104 @@
+use std::fmt;
+
+use super::Object;
+
+/// One changed row.
+#[derive(Clone, Copy, Debug)]
+pub struct Change<'a> {
+    pub op: Op,
+    pub table: Table<'a>,
+    /// The primary key's columns, in the key's order.
+    pub key: Option<Object<'a>>,
+    pub before: Option<Object<'a>>,
+    pub after: Option<Object<'a>>,
+    pub old_row: OldRow,
+    /// The fields that an update took out of a document. Rows of a table have none.
+    pub vanished: &'a [&'a str],
+    pub position: Position,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Snapshot,
+    Create,
+    Update,
+    Delete,
+}
+
+impl Op {
+    pub fn from_code(code: &str) -> Option<Op> {
+        [Op::Snapshot, Op::Create, Op::Update, Op::Delete].into_iter().find(|op| op.code() == code)
+    }
+
+    pub fn code(self) -> &'static str {
+        match self {
+            Op::Snapshot => "r",
+            Op::Create => "c",
+            Op::Update => "u",
+            Op::Delete => "d",
+        }
+    }
+}
+
+/// How far the `before` of a delete can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OldRow {
+    Complete,
+    /// Columns outside the key may hold invented blanks instead of their values.
+    MaybeBlanked,
+    /// Columns outside the key were not sent.
+    KeyOnly,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Table<'a> {
+    pub server: Option<&'a str>,
+    pub db: Option<&'a str>,
+    pub schema: Option<&'a str>,
+    pub name: &'a str,
+}
+
+impl fmt::Display for Table<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.schema.or(self.db) {
+            Some(parent) => write!(out, "{parent}.{}", self.name),
+            None => out.write_str(self.name),
+        }
+    }
+}
+
+/// A place in a source's log, and a count among the changes that share it. For a stream it is the entry's ID.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub offset: u64,
+    pub sequence: u64,
+}
+
+impl Position {
+    pub fn parse(text: &str) -> Option<Position> {
+        let (offset, sequence) = text.split_once('-')?;
+        Some(Position { offset: offset.parse().ok()?, sequence: sequence.parse().ok()? })
+    }
+
+    pub fn next(self) -> Position {
+        Position::from_wide(self.wide().saturating_add(1))
+    }
+
+    pub fn previous(self) -> Position {
+        Position::from_wide(self.wide().saturating_sub(1))
+    }
+
+    fn wide(self) -> u128 {
+        u128::from(self.offset) << 64 | u128::from(self.sequence)
+    }
+
+    fn from_wide(wide: u128) -> Position {
+        Position { offset: (wide >> 64) as u64, sequence: wide as u64 }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}-{}", self.offset, self.sequence)
+    }
+}

@@ -1,0 +1,27 @@
+//! Values, rows and change events.
+
+mod change;
+mod number;
+mod object;
+mod owned;
+mod parse;
+mod path;
+pub mod spell;
+mod value;
+
+pub use change::{Change, OldRow, Op, Position, Table};
+pub use number::Number;
+pub use object::{Member, Object};
+pub use owned::OwnedValue;
+pub use parse::{ParseError, parse_json};
+pub use path::Path;
+pub use value::Value;
+
+/// Holds every value of one batch, and is freed all at once.
+pub type Arena = bumpalo::Bump;
+
+/// How deep a value, an expression or a field path may nest.
+pub const MAX_DEPTH: usize = 100;
+
+/// The default of `processors.max_event_bytes`.
+pub const DEFAULT_MAX_EVENT_BYTES: usize = 16 << 20;

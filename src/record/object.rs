@@ -1,0 +1,118 @@
+use std::collections::HashMap;
+
+use bumpalo::collections::Vec as ArenaVec;
+
+use super::{Arena, Value};
+
+pub type Member<'a> = (&'a str, Value<'a>);
+
+/// Up to this many members, comparing names in pairs is quicker than hashing them.
+const FEW_MEMBERS: usize = 48;
+
+/// Members with distinct names, in order. An edit makes a new list of members and shares their values.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Object<'a> {
+    members: &'a [Member<'a>],
+    whole: bool,
+}
+
+impl<'a> Object<'a> {
+    /// The caller knows that the names are distinct.
+    pub fn new(members: &'a [Member<'a>]) -> Self {
+        Object { members, whole: false }
+    }
+
+    /// The caller knows that the names are distinct.
+    pub fn collect(members: impl IntoIterator<Item = Member<'a>>, arena: &'a Arena) -> Self {
+        Object::new(ArenaVec::from_iter_in(members, arena).into_bump_slice())
+    }
+
+    /// A name that repeats keeps its first place and takes its last value.
+    pub fn with_last_values(members: &[Member<'a>], arena: &'a Arena) -> Self {
+        let mut distinct: ArenaVec<Member> = ArenaVec::with_capacity_in(members.len(), arena);
+        let mut places = (members.len() > FEW_MEMBERS).then(HashMap::new);
+        for &(name, value) in members {
+            let place = match &mut places {
+                Some(places) => Some(*places.entry(name).or_insert(distinct.len())),
+                None => distinct.iter().position(|(other, _)| *other == name),
+            };
+            match place.and_then(|place| distinct.get_mut(place)) {
+                Some(member) => member.1 = value,
+                None => distinct.push((name, value)),
+            }
+        }
+        Object::new(distinct.into_bump_slice())
+    }
+
+    /// Marks this as the content of one column, which a merge replaces instead of merging into.
+    pub fn into_whole(self) -> Self {
+        Object { whole: true, ..self }
+    }
+
+    pub fn is_whole(self) -> bool {
+        self.whole
+    }
+
+    pub fn members(self) -> &'a [Member<'a>] {
+        self.members
+    }
+
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Member<'a>> + Clone {
+        self.members.iter().copied()
+    }
+
+    pub fn names(self) -> impl ExactSizeIterator<Item = &'a str> {
+        self.iter().map(|(name, _)| name)
+    }
+
+    pub fn values(self) -> impl ExactSizeIterator<Item = Value<'a>> {
+        self.iter().map(|(_, value)| value)
+    }
+
+    pub fn len(self) -> usize {
+        self.members.len()
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub fn get(self, name: &str) -> Option<Value<'a>> {
+        self.members.iter().find(|(other, _)| *other == name).map(|(_, value)| *value)
+    }
+
+    /// The member with exactly this name, else the first whose name differs only in case.
+    pub fn find_any_case(self, name: &str) -> Option<Member<'a>> {
+        fn folded(name: &str) -> impl Iterator<Item = char> {
+            name.chars().flat_map(char::to_lowercase)
+        }
+        let exact = self.iter().find(|(other, _)| *other == name);
+        exact.or_else(|| self.iter().find(|(other, _)| folded(other).eq(folded(name))))
+    }
+
+    /// Sets a member in its place, or last if it is new.
+    pub fn with(self, name: &'a str, value: Value<'a>, arena: &'a Arena) -> Self {
+        let mut members = ArenaVec::with_capacity_in(self.len() + 1, arena);
+        members.extend_from_slice_copy(self.members);
+        match members.iter_mut().find(|(other, _)| *other == name) {
+            Some(member) => member.1 = value,
+            None => members.push((name, value)),
+        }
+        Object { members: members.into_bump_slice(), ..self }
+    }
+
+    pub fn without(self, name: &str, arena: &'a Arena) -> Self {
+        self.filter_map(arena, |other, value| (other != name).then_some(value))
+    }
+
+    /// Keeps the members for which `convert` gives a value.
+    pub fn filter_map(
+        self,
+        arena: &'a Arena,
+        mut convert: impl FnMut(&'a str, Value<'a>) -> Option<Value<'a>>,
+    ) -> Self {
+        let mut members = ArenaVec::with_capacity_in(self.len(), arena);
+        members.extend(self.iter().filter_map(|(name, value)| Some((name, convert(name, value)?))));
+        Object { members: members.into_bump_slice(), ..self }
+    }
+}

@@ -1,0 +1,113 @@
+use jiter::{Jiter, JiterError, NumberAny, NumberInt, Peek};
+
+use super::{Arena, MAX_DEPTH, Member, Object, Value};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("it is not valid JSON: {0}")]
+    Syntax(JiterError),
+    #[error("it is nested more than {MAX_DEPTH} deep, which is the limit")]
+    TooDeep,
+    #[error("it holds a number that is too large for a float")]
+    FloatOverflow,
+}
+
+impl From<JiterError> for ParseError {
+    fn from(error: JiterError) -> Self {
+        ParseError::Syntax(error)
+    }
+}
+
+/// Parses one JSON document into the arena. Members keep their order, and integers every digit.
+pub fn parse_json<'a>(json: &[u8], arena: &'a Arena) -> Result<Value<'a>, ParseError> {
+    let mut parser = Parser { tokens: Jiter::new(json), arena, members: Vec::new(), items: Vec::new() };
+    let first = parser.tokens.peek()?;
+    let value = parser.value(first, 0)?;
+    parser.tokens.finish()?;
+    Ok(value)
+}
+
+struct Parser<'j, 'a> {
+    tokens: Jiter<'j>,
+    arena: &'a Arena,
+    // The parts of all open containers, which move to the arena once their number is known.
+    members: Vec<Member<'a>>,
+    items: Vec<Value<'a>>,
+}
+
+impl<'a> Parser<'_, 'a> {
+    fn value(&mut self, next: Peek, depth: usize) -> Result<Value<'a>, ParseError> {
+        Ok(match next {
+            Peek::Null => self.tokens.known_null().map(|()| Value::Null)?,
+            Peek::True | Peek::False => Value::Bool(self.tokens.known_bool(next)?),
+            Peek::String => Value::Text(self.arena.alloc_str(self.tokens.known_str()?)),
+            Peek::Array | Peek::Object if depth >= MAX_DEPTH => return Err(ParseError::TooDeep),
+            Peek::Array => self.array(depth + 1)?,
+            Peek::Object => self.object(depth + 1)?,
+            _ => match self.tokens.known_number(next)? {
+                NumberAny::Int(NumberInt::Int(int)) => Value::Int(int),
+                NumberAny::Int(NumberInt::BigInt(big)) => match i64::try_from(&big) {
+                    Ok(int) => Value::Int(int),
+                    Err(_) => Value::BigInt(self.arena.alloc_str(&big.to_string())),
+                },
+                NumberAny::Float(float) if float.is_finite() => Value::Float(float),
+                NumberAny::Float(_) => return Err(ParseError::FloatOverflow),
+            },
+        })
+    }
+
+    fn array(&mut self, depth: usize) -> Result<Value<'a>, ParseError> {
+        let start = self.items.len();
+        let mut next = self.tokens.known_array()?;
+        while let Some(peek) = next {
+            let item = self.value(peek, depth)?;
+            self.items.push(item);
+            next = self.tokens.array_step()?;
+        }
+        Ok(Value::Array(self.arena.alloc_slice_fill_iter(self.items.drain(start..))))
+    }
+
+    fn object(&mut self, depth: usize) -> Result<Value<'a>, ParseError> {
+        let (arena, start) = (self.arena, self.members.len());
+        let mut next = self.tokens.known_object()?.map(|name| &*arena.alloc_str(name));
+        while let Some(name) = next {
+            let peek = self.tokens.peek()?;
+            let value = self.value(peek, depth)?;
+            self.members.push((name, value));
+            next = self.tokens.next_key()?.map(|name| &*arena.alloc_str(name));
+        }
+        let object = Object::with_last_values(&self.members[start..], arena);
+        self.members.truncate(start);
+        Ok(object.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::spell;
+
+    fn round_trip(json: &str) -> String {
+        spell::json(parse_json(json.as_bytes(), &Arena::new()).unwrap())
+    }
+
+    #[test]
+    fn order_and_digits_survive() {
+        let json = r#"{"z":123456789012345678901234567890,"a":[3.0,-9223372036854775808,"é\n",null,{}]}"#;
+        assert_eq!(round_trip(json), json);
+    }
+
+    #[test]
+    fn a_repeated_name_takes_its_last_value() {
+        assert_eq!(round_trip(r#"{"a":1,"b":2,"a":3}"#), r#"{"a":3,"b":2}"#);
+        let many: String = (0..100).map(|number| format!(r#""c{}":{number},"#, number % 2)).collect();
+        assert_eq!(round_trip(&format!(r#"{{{many}"z":0}}"#)), r#"{"c0":98,"c1":99,"z":0}"#);
+    }
+
+    #[test]
+    fn depth_is_limited() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(parse_json(nested(MAX_DEPTH).as_bytes(), &Arena::new()).is_ok());
+        assert!(matches!(parse_json(nested(1_000_000).as_bytes(), &Arena::new()), Err(ParseError::TooDeep)));
+    }
+}

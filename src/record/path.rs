@@ -1,0 +1,96 @@
+use std::fmt;
+
+use super::{Arena, Object, Value};
+
+/// The way to a field through nested objects. The empty path is the record itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Path(Vec<String>);
+
+impl Path {
+    /// Reads `a.b`, in which `\.` is a literal dot.
+    pub fn parse(dotted: &str) -> Path {
+        let mut names: Vec<String> = Vec::new();
+        for part in dotted.split('.') {
+            match names.last_mut() {
+                Some(last) if last.ends_with('\\') => {
+                    last.pop();
+                    last.extend([".", part]);
+                }
+                _ => names.push(part.to_owned()),
+            }
+        }
+        Path(names)
+    }
+
+    pub fn of(name: &str) -> Path {
+        Path(vec![name.to_owned()])
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.0
+    }
+
+    pub fn first(&self) -> Option<&str> {
+        self.0.first().map(String::as_str)
+    }
+
+    pub fn join(&self, rest: &[String]) -> Path {
+        self.0.iter().chain(rest).cloned().collect()
+    }
+
+    /// What follows `ancestor`, if this path lies at or below it.
+    pub fn below(&self, ancestor: &Path) -> Option<&[String]> {
+        self.0.strip_prefix(ancestor.names())
+    }
+
+    pub fn get<'a>(&self, record: Object<'a>) -> Option<Value<'a>> {
+        self.0.iter().try_fold(record.into(), |value: Value<'a>, name| value.get(name))
+    }
+
+    /// Creates missing and null parents. Any other parent that is no object is given back as the error.
+    pub fn set<'a>(&'a self, record: Object<'a>, value: Value<'a>, arena: &'a Arena) -> Result<Object<'a>, Value<'a>> {
+        set(&self.0, record, value, arena)
+    }
+
+    pub fn remove<'a>(&'a self, record: Object<'a>, arena: &'a Arena) -> Object<'a> {
+        remove(&self.0, record, arena).unwrap_or(record)
+    }
+}
+
+fn set<'a>(
+    names: &'a [String],
+    object: Object<'a>,
+    value: Value<'a>,
+    arena: &'a Arena,
+) -> Result<Object<'a>, Value<'a>> {
+    let Some((name, rest)) = names.split_first() else { return value.as_object().ok_or(value) };
+    let member = match (rest, object.get(name)) {
+        ([], _) => value,
+        (_, None | Some(Value::Null)) => set(rest, Object::default(), value, arena)?.into(),
+        (_, Some(Value::Object(child))) => set(rest, child, value, arena)?.into(),
+        (_, Some(other)) => return Err(other),
+    };
+    Ok(object.with(name, member, arena))
+}
+
+fn remove<'a>(names: &'a [String], object: Object<'a>, arena: &'a Arena) -> Option<Object<'a>> {
+    let (name, rest) = names.split_first()?;
+    let member = object.get(name)?;
+    Some(match rest {
+        [] => object.without(name, arena),
+        _ => object.with(name, remove(rest, member.as_object()?, arena)?.into(), arena),
+    })
+}
+
+impl FromIterator<String> for Path {
+    fn from_iter<I: IntoIterator<Item = String>>(names: I) -> Self {
+        Path(names.into_iter().collect())
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.0.iter().map(|name| name.replace('.', "\\.")).collect();
+        out.write_str(&names.join("."))
+    }
+}

@@ -1,0 +1,116 @@
+use super::{Number, Object};
+
+/// A JSON-like value whose parts live in an [`Arena`](super::Arena), so that copying one is free.
+///
+/// An absent value is `None` wherever a lookup gives `Option<Value>`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Null,
+    /// The column has a value, but the source did not send it.
+    Unavailable,
+    Bool(bool),
+    Int(i64),
+    /// The digits of an integer that does not fit in an `i64`.
+    BigInt(&'a str),
+    /// Always finite.
+    Float(f64),
+    Text(&'a str),
+    Array(&'a [Value<'a>]),
+    Object(Object<'a>),
+}
+
+impl<'a> Value<'a> {
+    pub fn is_null(self) -> bool {
+        matches!(self, Value::Null)
+    }
+
+    pub fn as_text(self) -> Option<&'a str> {
+        match self {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn as_array(self) -> Option<&'a [Value<'a>]> {
+        match self {
+            Value::Array(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    pub fn as_object(self) -> Option<Object<'a>> {
+        match self {
+            Value::Object(object) => Some(object),
+            _ => None,
+        }
+    }
+
+    pub fn as_number(self) -> Option<Number> {
+        match self {
+            Value::Int(int) => Some(Number::Int(int)),
+            Value::BigInt(digits) => digits.parse().ok().map(Number::Big),
+            Value::Float(float) => Some(Number::Float(float)),
+            _ => None,
+        }
+    }
+
+    /// The named member, if this is an object that has it.
+    pub fn get(self, name: &str) -> Option<Value<'a>> {
+        self.as_object()?.get(name)
+    }
+
+    /// Whether this is null, false, 0 or empty.
+    pub fn is_blank(self) -> bool {
+        match self {
+            Value::Null => true,
+            Value::Unavailable | Value::BigInt(_) => false,
+            Value::Bool(flag) => !flag,
+            Value::Int(int) => int == 0,
+            Value::Float(float) => float == 0.0,
+            Value::Text(text) => text.is_empty(),
+            Value::Array(items) => items.is_empty(),
+            Value::Object(object) => object.is_empty(),
+        }
+    }
+
+    /// Whether this value, or any part of it, is unavailable.
+    pub fn holds_unavailable(self) -> bool {
+        match self {
+            Value::Unavailable => true,
+            Value::Array(items) => items.iter().any(|item| item.holds_unavailable()),
+            Value::Object(object) => object.values().any(Value::holds_unavailable),
+            _ => false,
+        }
+    }
+
+    /// The type's name in JMESPath.
+    pub fn type_name(self) -> &'static str {
+        match self {
+            Value::Null => "null",
+            Value::Unavailable => "unavailable",
+            Value::Bool(_) => "boolean",
+            Value::Int(_) | Value::BigInt(_) | Value::Float(_) => "number",
+            Value::Text(_) => "string",
+            Value::Array(_) => "array",
+            Value::Object(_) => "object",
+        }
+    }
+}
+
+impl<'a> From<Object<'a>> for Value<'a> {
+    fn from(object: Object<'a>) -> Self {
+        Value::Object(object)
+    }
+}
+
+impl<'a> From<&'a str> for Value<'a> {
+    fn from(text: &'a str) -> Self {
+        Value::Text(text)
+    }
+}
+
+impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Value::Null, Into::into)
+    }
+}

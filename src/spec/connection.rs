@@ -1,0 +1,51 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Setting;
+
+/// Any value may hold `${NAME}`, which is filled in from a Secret's key or else the environment.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+pub struct RedisConnection {
+    /// Always `redis`.
+    pub r#type: Option<RedisType>,
+    /// The server's name or address.
+    #[schemars(required)]
+    pub host: Option<String>,
+    /// Default 6379.
+    pub port: Option<Setting>,
+    /// The database number. Default 0.
+    pub db: Option<Setting>,
+    /// The ACL user.
+    pub user: Option<String>,
+    /// In a resource, only `${NAME}`.
+    pub password: Option<String>,
+    /// Connects with TLS. Default true if `cacert` or `cert` is given.
+    pub tls: Option<bool>,
+    /// The CA certificates to trust instead of the system's: a path or PEM text.
+    pub cacert: Option<String>,
+    /// The client certificate: a path or PEM text.
+    pub cert: Option<String>,
+    /// The client certificate's private key: a path, or PEM text from `${NAME}`.
+    pub key: Option<String>,
+    /// Not supported: give a key that is not encrypted.
+    pub key_password: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RedisType {
+    Redis,
+}
+
+impl RedisConnection {
+    pub const PORTS: std::ops::RangeInclusive<i64> = 1..=65535;
+    pub const DATABASES: std::ops::RangeInclusive<i64> = 0..=i32::MAX as i64;
+
+    pub fn port(&self) -> Setting {
+        self.port.clone().unwrap_or(Setting::Number(6379))
+    }
+
+    pub fn is_same_server(&self, other: &RedisConnection) -> bool {
+        self.host == other.host && self.port().to_string() == other.port().to_string()
+    }
+}

@@ -1,0 +1,168 @@
+//! A pipeline or a job as someone wrote it, from a file or from the API server.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::{
+    FieldPath, JobSource, JobSpec, Json, JsonMap, PipelineSpec, Problem, Problems, schema, secrets, shape, yaml,
+};
+
+/// A pipeline with its jobs.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub pipeline: Declared<PipelineSpec>,
+    /// In a cluster, oldest first.
+    pub jobs: Vec<Declared<JobSpec>>,
+    /// An RDI folder behaves as if it had a `*` job.
+    pub is_folder: bool,
+    /// The sources of jobs that cannot run. Their tables do not fall through to a `*` job.
+    pub reserved: Vec<JobSource>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Declared<T> {
+    /// The resource's name, or else the file's.
+    pub name: String,
+    pub spec: T,
+    /// The spec without its empty and wrong fields.
+    pub body: Json,
+    /// What is wrong with its shape. Compiling finds the rest.
+    pub problems: Problems,
+    pub resource: Option<Resource>,
+    pub origin: Option<Origin>,
+}
+
+/// The metadata that matters of a Kubernetes object.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub namespace: Option<String>,
+    pub uid: Option<String>,
+    pub generation: i64,
+    /// Only an object from a cluster has this.
+    pub created: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub file: PathBuf,
+    pub(super) text: Arc<str>,
+    pub(super) document: usize,
+    /// Where in the document the object is, if that is a list of objects.
+    pub(super) within: FieldPath,
+}
+
+pub trait Spec: DeserializeOwned + Default {
+    fn schema() -> &'static Json;
+
+    /// What only a resource must satisfy.
+    fn check_resource(declared: &mut Declared<Self>);
+}
+
+impl Spec for JobSpec {
+    fn schema() -> &'static Json {
+        &schema::JOB
+    }
+
+    fn check_resource(declared: &mut Declared<Self>) {
+        declared.problems.require(declared.spec.pipeline.as_ref(), &FieldPath::of("pipeline"), "in an RdiJob");
+    }
+}
+
+impl Spec for PipelineSpec {
+    fn schema() -> &'static Json {
+        &schema::PIPELINE
+    }
+
+    fn check_resource(declared: &mut Declared<Self>) {
+        secrets::visit_literals(&mut declared.body, &mut |path, _| {
+            let problem = declared.problems.error(path, "a resource must not hold a password or a private key");
+            problem.help("write ${NAME}, and list a Secret with the key NAME under spec.secrets");
+        });
+    }
+}
+
+impl<T: Spec> Declared<T> {
+    /// From the content of an RDI file.
+    pub fn from_file(name: String, content: &Json) -> Self {
+        Declared::read(name, content, Problems::default())
+    }
+
+    pub fn from_manifest(manifest: &Json) -> Self {
+        const KNOWN: &[&str] = &["apiVersion", "kind", "metadata", "spec", "status"];
+        let metadata = &manifest["metadata"];
+        let text = |field: &str| metadata[field].as_str().map(str::to_owned);
+        let mut problems = Problems::default();
+        for name in
+            manifest.as_object().into_iter().flat_map(JsonMap::keys).filter(|name| !KNOWN.contains(&name.as_str()))
+        {
+            problems.error(&FieldPath::of(name), "unknown field").help("indent it, so that it is under spec");
+        }
+        let name = problems.require(text("name"), &FieldPath::of("metadata").key("name"), "").unwrap_or_default();
+        let mut declared = Declared::read(name, &manifest["spec"], problems.within(FieldPath::of("spec")));
+        declared.resource = Some(Resource {
+            namespace: text("namespace"),
+            uid: text("uid"),
+            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            created: text("creationTimestamp"),
+        });
+        T::check_resource(&mut declared);
+        declared
+    }
+
+    /// Stands in for a document that could not be read at all.
+    pub(super) fn unreadable(name: String, path: &FieldPath, message: String) -> Self {
+        let mut problems = Problems::default();
+        problems.error(path, message);
+        Declared { name, spec: T::default(), body: Json::Null, problems, resource: None, origin: None }
+    }
+
+    fn read(name: String, content: &Json, mut problems: Problems) -> Self {
+        let root = FieldPath::default();
+        let content = if content.is_null() { &Json::from(JsonMap::new()) } else { content };
+        let body = shape::conform(content, T::schema(), &root, &mut problems).unwrap_or_default();
+        let spec = T::deserialize(&body).unwrap_or_else(|error| {
+            if !problems.has_errors() {
+                problems.error(&root, error.to_string());
+            }
+            T::default()
+        });
+        Declared { name, spec, body, problems, resource: None, origin: None }
+    }
+}
+
+impl<T> Declared<T> {
+    /// False if there was nothing to look into, as with broken YAML.
+    pub fn is_readable(&self) -> bool {
+        self.body.is_object()
+    }
+
+    /// How a message about another document refers to this one.
+    pub fn label(&self) -> String {
+        match (&self.resource, &self.origin) {
+            (None, Some(origin)) => origin.file.display().to_string(),
+            _ => self.name.clone(),
+        }
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.resource.as_ref().map_or(0, |resource| resource.generation)
+    }
+
+    pub fn line_of(&self, problem: &Problem) -> Option<usize> {
+        let origin = self.origin.as_ref()?;
+        yaml::line_of(&origin.text, origin.document, &origin.within.join(&problem.path))
+    }
+}
+
+impl Declared<PipelineSpec> {
+    /// The name under which the pipeline keeps its state in Redis.
+    pub fn identity(&self) -> String {
+        match (&self.spec.id, &self.resource) {
+            (Some(id), _) => id.clone(),
+            (None, Some(resource)) => format!("{}.{}", resource.namespace.as_deref().unwrap_or("default"), self.name),
+            (None, None) => "rdi".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The types of both resources and of RDI's files, their schemas, and loading.
+
+mod connection;
+pub mod crd;
+mod declared;
+pub mod import;
+mod job;
+mod load;
+mod pipeline;
+mod problem;
+mod processors;
+mod scalar;
+pub mod schema;
+pub mod secrets;
+mod shape;
+mod source;
+pub mod status;
+pub mod yaml;
+
+pub use connection::RedisConnection;
+pub use declared::{Declared, Definition, Resource};
+pub use job::*;
+pub use load::{LoadError, Loaded, load};
+pub use pipeline::*;
+pub use problem::{FieldPath, Problem, Problems, Severity};
+pub use processors::*;
+pub use scalar::{Names, NoEffect, Setting};
+pub use source::*;
+
+pub const GROUP: &str = "rdi-operator.dev";
+pub const VERSION: &str = "v1alpha1";
+pub const API_VERSION: &str = "rdi-operator.dev/v1alpha1";
+pub const PIPELINE_KIND: &str = "RdiPipeline";
+pub const JOB_KIND: &str = "RdiJob";
+
+/// On the pipeline that a processor is given: the sources of jobs that cannot run, as a JSON list.
+pub const RESERVED_ANNOTATION: &str = "rdi-operator.dev/reserved";
+
+/// Where a processor pod has its configuration and its Secrets.
+pub const CONFIG_MOUNT: &str = "/etc/rdi/config";
+pub const SECRETS_MOUNT: &str = "/etc/rdi/secrets";
+
+pub type Json = serde_json::Value;
+pub type JsonMap = serde_json::Map<String, Json>;

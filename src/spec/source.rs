@@ -1,0 +1,134 @@
+//! A pipeline's sources, with every field of RDI's `config.yaml`.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{JsonMap, Logging, NoEffect, Setting};
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct Source {
+    /// `external`: Debezium Server, or another program, appends change events to Redis streams in `state`.
+    pub r#type: Option<SourceType>,
+    /// A title for people to read.
+    pub name: Option<String>,
+    /// False leaves the source unread. Default true.
+    pub active: Option<bool>,
+    /// A glob for the streams to read. Default `data:{rdi}:*`, or `data:{rdi}:<source>.*` with several sources.
+    pub streams: Option<String>,
+    /// What happens at an entry that no job selects: `park` (default) leaves its stream alone, `discard` drops the entry.
+    pub unmatched: Option<Unmatched>,
+    /// Says that deletes carry the whole old row, as under PostgreSQL's REPLICA IDENTITY FULL. Default false.
+    pub full_rows: Option<bool>,
+    /// The database. An external source has none.
+    pub connection: Option<SourceConnection>,
+    /// The schemas to capture. For an external source, set this in Debezium.
+    #[serde(default)]
+    pub schemas: Vec<String>,
+    /// The databases to capture. For an external source, set this in Debezium.
+    #[serde(default)]
+    pub databases: Vec<String>,
+    /// The tables to capture, by name. For an external source, set this in Debezium.
+    #[serde(default)]
+    pub tables: BTreeMap<String, SourceTable>,
+    /// Settings for RDI's collector.
+    pub advanced: Option<SourceAdvanced>,
+    pub logging: Option<NoEffect<Logging>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceType {
+    Cdc,
+    External,
+    Flink,
+    Riotx,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Unmatched {
+    Park,
+    Discard,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+pub struct SourceConnection {
+    /// The kind of database.
+    pub r#type: Option<DatabaseType>,
+    /// The server's name or address.
+    pub host: Option<String>,
+    /// The server's port.
+    pub port: Option<Setting>,
+    /// The database's name.
+    pub database: Option<String>,
+    /// The user to log in as.
+    pub user: Option<String>,
+    /// In a resource, only `${NAME}`.
+    pub password: Option<String>,
+    /// For MongoDB: the URI.
+    pub connection_string: Option<String>,
+    /// For Spanner: the project.
+    pub project_id: Option<String>,
+    /// For Spanner: the instance.
+    pub instance_id: Option<String>,
+    /// For Spanner: the database.
+    pub database_id: Option<String>,
+    /// For Spanner: the emulator's address.
+    pub emulator_host: Option<String>,
+    /// For Spanner: whether to log in with a credentials file.
+    pub use_credentials_file: Option<bool>,
+    /// For Spanner: the change streams.
+    pub change_streams: Option<JsonMap>,
+    /// For Snowflake: the JDBC URL.
+    pub url: Option<String>,
+    /// For Snowflake: the warehouse.
+    pub warehouse: Option<String>,
+    /// For Snowflake: the role.
+    pub role: Option<String>,
+    /// For Snowflake: the database of the streams.
+    #[serde(rename = "cdcDatabase")]
+    pub cdc_database: Option<String>,
+    /// For Snowflake: the schema of the streams.
+    #[serde(rename = "cdcSchema")]
+    pub cdc_schema: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DatabaseType {
+    PostgreSQL,
+    MySQL,
+    MariaDB,
+    Oracle,
+    SQLServer,
+    MongoDB,
+    Spanner,
+    Snowflake,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct SourceTable {
+    /// The only columns to capture.
+    pub columns: Option<Vec<String>>,
+    /// Columns not to capture.
+    pub exclude_columns: Option<Vec<String>>,
+    /// The columns that identify a row.
+    pub keys: Option<Vec<String>>,
+    /// The query for the first load.
+    pub snapshot_sql: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct SourceAdvanced {
+    /// Debezium's connector properties. For an external source, set them in Debezium.
+    #[serde(default)]
+    pub source: JsonMap,
+    pub sink: Option<NoEffect<JsonMap>>,
+    pub quarkus: Option<NoEffect<JsonMap>>,
+    pub flink: Option<NoEffect<JsonMap>>,
+    pub resources: Option<NoEffect<JsonMap>>,
+    pub riotx: Option<NoEffect<JsonMap>>,
+    pub java_options: Option<NoEffect<String>>,
+}

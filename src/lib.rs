@@ -1,3 +1,4 @@
+pub mod engine;
 pub mod expr;
 pub mod record;
 pub mod spec;

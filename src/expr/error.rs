@@ -57,7 +57,7 @@ pub enum EvalError {
 }
 
 impl EvalError {
-    pub(super) fn failed(message: impl ToString) -> Self {
+    pub fn failed(message: impl ToString) -> Self {
         EvalError::Failed(message.to_string())
     }
 }

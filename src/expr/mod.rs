@@ -7,7 +7,7 @@ pub mod sql;
 
 pub use error::{CompileError, EvalError};
 
-use crate::record::{Arena, DEFAULT_MAX_EVENT_BYTES, Path, Value};
+use crate::record::{Arena, DEFAULT_MAX_EVENT_BYTES, Path, Value, same_but_for_case};
 
 pub const MAX_EXPRESSION_BYTES: usize = 64 << 10;
 
@@ -104,7 +104,7 @@ impl Read {
     /// What follows `ancestor`, if the field lies at or below it.
     pub fn below(&self, ancestor: &Path) -> Option<&[String]> {
         let (start, rest) = self.path.names().split_at_checked(ancestor.names().len())?;
-        let same = |(a, b): (&String, &String)| a == b || self.any_case && a.to_lowercase() == b.to_lowercase();
+        let same = |(a, b): (&String, &String)| a == b || self.any_case && same_but_for_case(a, b);
         start.iter().zip(ancestor.names()).all(same).then_some(rest)
     }
 }

@@ -25,3 +25,7 @@ pub const MAX_DEPTH: usize = 100;
 
 /// The default of `processors.max_event_bytes`.
 pub const DEFAULT_MAX_EVENT_BYTES: usize = 16 << 20;
+
+pub fn same_but_for_case(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}

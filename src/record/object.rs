@@ -83,11 +83,8 @@ impl<'a> Object<'a> {
 
     /// The member with exactly this name, else the first whose name differs only in case.
     pub fn find_any_case(self, name: &str) -> Option<Member<'a>> {
-        fn folded(name: &str) -> impl Iterator<Item = char> {
-            name.chars().flat_map(char::to_lowercase)
-        }
         let exact = self.iter().find(|(other, _)| *other == name);
-        exact.or_else(|| self.iter().find(|(other, _)| folded(other).eq(folded(name))))
+        exact.or_else(|| self.iter().find(|(other, _)| super::same_but_for_case(other, name)))
     }
 
     /// Sets a member in its place, or last if it is new.

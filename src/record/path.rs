@@ -43,6 +43,11 @@ impl Path {
         self.0.strip_prefix(ancestor.names())
     }
 
+    /// Whether either path lies at or below the other.
+    pub fn overlaps(&self, other: &Path) -> bool {
+        self.0.iter().zip(&other.0).all(|(a, b)| a == b)
+    }
+
     pub fn get<'a>(&self, record: Object<'a>) -> Option<Value<'a>> {
         self.0.iter().try_fold(record.into(), |value: Value<'a>, name| value.get(name))
     }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Value;
+use super::{Arena, Value};
 
 /// Compact JSON. Unavailable members are left out.
 pub fn json(value: Value) -> String {
@@ -53,6 +53,15 @@ pub fn push_field(value: Value, out: &mut String) {
         Value::Bool(flag) => out.push(if flag { '1' } else { '0' }),
         other => push_json(other, out),
     }
+}
+
+/// [`push_field`], with no copy of what is text already.
+pub fn field_in<'a>(value: Value<'a>, arena: &'a Arena) -> &'a str {
+    value.as_text().unwrap_or_else(|| {
+        let mut text = String::new();
+        push_field(value, &mut text);
+        arena.alloc_str(&text)
+    })
 }
 
 /// As Python's `str`.
@@ -128,7 +137,7 @@ fn push_list<T>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Arena, parse_json};
+    use crate::record::parse_json;
 
     #[test]
     fn floats_are_spelled_as_in_python() {

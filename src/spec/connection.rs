@@ -38,14 +38,10 @@ pub enum RedisType {
 }
 
 impl RedisConnection {
-    pub const PORTS: std::ops::RangeInclusive<i64> = 1..=65535;
-    pub const DATABASES: std::ops::RangeInclusive<i64> = 0..=i32::MAX as i64;
-
-    pub fn port(&self) -> Setting {
-        self.port.clone().unwrap_or(Setting::Number(6379))
-    }
+    pub const DEFAULT_PORT: u32 = 6379;
 
     pub fn is_same_server(&self, other: &RedisConnection) -> bool {
-        self.host == other.host && self.port().to_string() == other.port().to_string()
+        let port = |of: &RedisConnection| of.port.as_ref().map_or(Self::DEFAULT_PORT.to_string(), Setting::to_string);
+        self.host == other.host && port(self) == port(other)
     }
 }

@@ -281,3 +281,67 @@ pub struct NestParent {
 pub enum NestStructure {
     Map,
 }
+
+impl JobSource {
+    /// Whether this is a `*` job.
+    pub fn selects_the_rest(&self) -> bool {
+        self.table.as_ref().is_some_and(|names| names.as_slice().iter().any(|name| name == "*"))
+    }
+}
+
+impl TransformKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            TransformKind::AddField => "add_field",
+            TransformKind::RemoveField => "remove_field",
+            TransformKind::RenameField => "rename_field",
+            TransformKind::Filter => "filter",
+            TransformKind::Map => "map",
+            TransformKind::Lookup => "redis.lookup",
+        }
+    }
+}
+
+impl TransformArgs {
+    /// The names of the arguments that are there and have an effect.
+    pub fn given(&self) -> impl Iterator<Item = &'static str> {
+        self.single.given().chain(present([
+            ("fields", self.fields.is_some()),
+            ("remove_unmatched", self.remove_unmatched.is_some()),
+            ("connection", self.connection.is_some()),
+            ("cmd", self.cmd.is_some()),
+            ("args", self.args.is_some()),
+            ("when", self.when.is_some()),
+            ("lookup_cache", self.lookup_cache.is_some()),
+        ]))
+    }
+}
+
+impl FieldArgs {
+    pub fn given(&self) -> impl Iterator<Item = &'static str> {
+        present([
+            ("field", self.field.is_some()),
+            ("from_field", self.from_field.is_some()),
+            ("to_field", self.to_field.is_some()),
+            ("expression", self.expression.is_some()),
+            ("language", self.language.is_some()),
+        ])
+    }
+}
+
+fn present<const N: usize>(fields: [(&'static str, bool); N]) -> impl Iterator<Item = &'static str> {
+    fields.into_iter().filter_map(|(name, is_there)| is_there.then_some(name))
+}
+
+impl DataType {
+    pub fn name(self) -> &'static str {
+        match self {
+            DataType::Hash => "hash",
+            DataType::Json => "json",
+            DataType::String => "string",
+            DataType::Set => "set",
+            DataType::SortedSet => "sorted_set",
+            DataType::Stream => "stream",
+        }
+    }
+}

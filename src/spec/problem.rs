@@ -144,6 +144,12 @@ impl Problems {
         self.iter().filter(move |problem| problem.severity == severity)
     }
 
+    /// Whether there is such a problem at or below `path`.
+    pub fn any_at(&self, severity: Severity, path: &FieldPath) -> bool {
+        let full = self.spec.join(path);
+        self.of(severity).any(|problem| problem.path.0.starts_with(&full.0))
+    }
+
     pub fn has_errors(&self) -> bool {
         self.of(Severity::Error).next().is_some()
     }

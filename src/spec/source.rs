@@ -108,6 +108,21 @@ pub enum DatabaseType {
     Snowflake,
 }
 
+impl DatabaseType {
+    pub fn title(self) -> &'static str {
+        match self {
+            DatabaseType::PostgreSQL => "PostgreSQL",
+            DatabaseType::MySQL => "MySQL",
+            DatabaseType::MariaDB => "MariaDB",
+            DatabaseType::Oracle => "Oracle",
+            DatabaseType::SQLServer => "SQL Server",
+            DatabaseType::MongoDB => "MongoDB",
+            DatabaseType::Spanner => "Spanner",
+            DatabaseType::Snowflake => "Snowflake",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct SourceTable {
     /// The only columns to capture.

@@ -1,0 +1,179 @@
+//! The one compiler. The operator, `validate`, `dry-run` and `run` all go through it, so they cannot disagree.
+
+use super::advice::{self, Neighbour};
+use super::job::Job;
+use super::output::{Nest, Shape};
+use super::router::Router;
+use super::selector::Selector;
+use super::step::StepKind;
+use super::{JobId, Route, Settings, pipeline_checks};
+use crate::record::{Change, Table, same_but_for_case};
+use crate::spec::{Declared, Definition, FieldPath, JobSource, JobSpec, Problems, Severity};
+
+/// The name of the `*` job that an RDI folder has without saying so.
+const IMPLICIT_JOB: &str = "default";
+
+/// All that is wrong with a definition.
+pub struct Verdict {
+    pub pipeline: Problems,
+    /// In the order of the definition's jobs.
+    pub jobs: Vec<Problems>,
+}
+
+impl Verdict {
+    pub fn has_errors(&self) -> bool {
+        self.pipeline.has_errors() || self.jobs.iter().any(Problems::has_errors)
+    }
+}
+
+/// The jobs that have no errors, ready to run. It stays on the thread that compiled it.
+pub struct Engine {
+    pub settings: Settings,
+    pub(super) jobs: Vec<Job>,
+    router: Router,
+    /// The target and the key prefix of each kind of document that rows are nested into.
+    parents: Vec<(usize, String)>,
+}
+
+pub fn compile(definition: &Definition) -> (Engine, Verdict) {
+    let (spec, mut pipeline) = (&definition.pipeline.spec, definition.pipeline.problems.clone());
+    let settings = Settings::of_pipeline(spec, &mut pipeline);
+    if definition.pipeline.is_readable() {
+        pipeline_checks::check(spec, &settings, &mut pipeline);
+    }
+    let mut declared = definition.jobs.clone();
+    let is_default = |job: &Declared<JobSpec>| job.spec.source.as_ref().is_some_and(JobSource::selects_the_rest);
+    if definition.is_folder && !declared.iter().any(is_default) && settings.has_default_target() {
+        declared.push(Declared::from_file(IMPLICIT_JOB.to_owned(), &serde_json::json!({"source": {"table": "*"}})));
+    }
+    let old_rows_are_full = spec.sources.values().all(|source| source.full_rows == Some(true));
+    let (mut engine, mut jobs) = compile_jobs(&declared, settings, old_rows_are_full);
+    jobs.truncate(definition.jobs.len());
+    let reserved = definition.reserved.iter().map(|source| Selector::compile(source, &mut Problems::default()));
+    engine.router.reserved.extend(reserved);
+    (engine, Verdict { pipeline, jobs })
+}
+
+/// Compiles a job whose pipeline is not at hand.
+pub fn compile_lone(job: &Declared<JobSpec>) -> (Engine, Problems) {
+    let (engine, mut problems) = compile_jobs(std::slice::from_ref(job), Settings::for_lone_job(&job.spec), false);
+    (engine, problems.pop().unwrap_or_default())
+}
+
+fn compile_jobs(declared: &[Declared<JobSpec>], settings: Settings, old_rows_are_full: bool) -> (Engine, Vec<Problems>) {
+    let mut problems: Vec<Problems> = declared.iter().map(|job| job.problems.clone()).collect();
+    let mut compiled = Vec::new();
+    for (job, problems) in declared.iter().zip(&mut problems) {
+        let selector = Selector::compile(&job.spec.source.clone().unwrap_or_default(), problems);
+        let job = job.is_readable().then(|| Job::compile(&job.name, &job.spec, &settings, problems)).flatten();
+        compiled.push((selector, job));
+    }
+    refuse_overlaps(declared, &compiled, &mut problems);
+    advise(declared, &compiled, old_rows_are_full, &mut problems);
+
+    let is_from_cluster = |job: &Declared<JobSpec>| job.resource.as_ref().is_some_and(|meta| meta.created.is_some());
+    let mut router = Router { oldest_wins: declared.iter().all(is_from_cluster), ..Router::default() };
+    let mut jobs = Vec::new();
+    for ((selector, job), problems) in compiled.into_iter().zip(&problems) {
+        match job.filter(|_| !problems.has_errors()) {
+            Some(job) => {
+                router.jobs.push((selector, JobId(jobs.len())));
+                jobs.push(job);
+            }
+            None => router.reserved.push(selector),
+        }
+    }
+    let outputs = jobs.iter().flat_map(|job| &job.outputs);
+    let parents = outputs.filter_map(|output| Some((output.target, output.nest()?.key_prefix.clone()))).collect();
+    (Engine { settings, jobs, router, parents }, problems)
+}
+
+/// The earlier job keeps the table. A job whose source is itself wrong takes nothing from others.
+fn refuse_overlaps(declared: &[Declared<JobSpec>], compiled: &[(Selector, Option<Job>)], problems: &mut [Problems]) {
+    let source = FieldPath::of("source");
+    let mut keepers: Vec<(&Declared<JobSpec>, &Selector)> = Vec::new();
+    for ((job, (selector, _)), problems) in declared.iter().zip(compiled).zip(problems) {
+        if job.spec.source.is_none() || problems.any_at(Severity::Error, &source) {
+            continue;
+        }
+        match keepers.iter().find_map(|(keeper, theirs)| Some((keeper, selector.overlap(theirs)?))) {
+            Some((keeper, table)) => {
+                let problem = problems.error(&source, format!("{} selects {table} already", keeper.label()));
+                problem.help("a table has one job; give that job another output, or narrow a selector");
+            }
+            None => keepers.push((job, selector)),
+        }
+    }
+}
+
+fn advise(
+    declared: &[Declared<JobSpec>],
+    compiled: &[(Selector, Option<Job>)],
+    old_rows_are_full: bool,
+    problems: &mut [Problems],
+) {
+    let neighbours: Vec<(usize, Neighbour)> = (declared.iter().zip(compiled).enumerate())
+        .filter_map(|(index, (declared, (selector, job)))| {
+            Some((index, Neighbour { job: job.as_ref()?, spec: &declared.spec, selector, label: declared.label() }))
+        })
+        .collect();
+    for (index, own) in &neighbours {
+        advice::on_job(own.job, own.selector, old_rows_are_full, &mut problems[*index]);
+        for (_, other) in neighbours.iter().filter(|(other, _)| other != index) {
+            advice::on_pair(own, other, &mut problems[*index]);
+        }
+    }
+}
+
+impl Engine {
+    pub fn route(&self, table: &Table) -> Route {
+        self.router.route(table)
+    }
+
+    pub fn job_ids(&self) -> impl Iterator<Item = JobId> + use<> {
+        (0..self.jobs.len()).map(JobId)
+    }
+
+    pub fn job_named(&self, name: &str) -> Option<JobId> {
+        self.jobs.iter().position(|job| job.name == name).map(JobId)
+    }
+
+    pub fn name_of(&self, job: JobId) -> &str {
+        &self.jobs[job.0].name
+    }
+
+    /// Whether some job writes to the target or looks things up in it.
+    pub fn uses_target(&self, target: usize) -> bool {
+        let looks_up = |kind: &StepKind| matches!(kind, StepKind::Lookup(lookup) if lookup.target == target);
+        self.jobs.iter().any(|job| {
+            job.outputs.iter().any(|output| output.target == target) || job.steps.iter().any(|step| looks_up(&step.kind))
+        })
+    }
+
+    pub fn writes_json_to(&self, target: usize) -> bool {
+        let mut outputs = self.jobs.iter().flat_map(|job| &job.outputs);
+        outputs.any(|output| output.target == target && matches!(output.shape, Shape::Json(_) | Shape::Nested(_)))
+    }
+
+    /// Whether rows are nested into this key, which must then be merged and not replaced.
+    pub(super) fn is_parent(&self, target: usize, key: &str) -> bool {
+        self.parents.iter().any(|(other, prefix)| *other == target && key.starts_with(prefix))
+    }
+
+    /// The jobs that nest into this change's table under another spelling, each with a warning.
+    pub fn misspelt_parents(&self, change: &Change) -> Vec<(JobId, String)> {
+        let column = change.key.and_then(|key| key.names().next()).filter(|_| !self.parents.is_empty());
+        let Some(prefix) = column.map(|column| format!("{}:{column}:", change.table.name)) else { return Vec::new() };
+        let is_misspelt = |nest: &&Nest| nest.key_prefix != prefix && same_but_for_case(&nest.key_prefix, &prefix);
+        let warning = |job: JobId| {
+            let nest = self.jobs[job.0].outputs.iter().filter_map(|output| output.nest()).find(is_misspelt)?;
+            let message = format!(
+                "rows are nested under {}, and the parent's keys start with {prefix}; \
+                 spell parent.table and parent_key as the source does",
+                nest.key_prefix
+            );
+            Some((job, message))
+        };
+        self.job_ids().filter_map(warning).collect()
+    }
+}

@@ -1,0 +1,122 @@
+//! Expressions as jobs spell them: one text, or a mapping from names to further formulas.
+
+use crate::expr::{CompileError, Context, EvalError, Expression, Read};
+use crate::record::{MAX_DEPTH, Object, Value};
+use crate::spec::{ExpressionSpec, ExpressionText, FieldPath, Json, JsonMap, Language, Problems, Severity};
+
+pub(super) enum Formula {
+    Expression(Expression),
+    Object(Vec<(String, Formula)>),
+}
+
+impl Formula {
+    pub fn of_text(text: &str, language: Language, path: &FieldPath, problems: &mut Problems) -> Option<Formula> {
+        let mut report = |severity, error: &CompileError| {
+            let problem = problems.add(severity, path, error.message.clone());
+            (problem.help, problem.excerpt) = (error.help.clone(), error.excerpt(text));
+        };
+        let compiled = match language {
+            Language::Jmespath => Expression::jmespath(text),
+            Language::Sql => Expression::sql(text),
+        };
+        let expression = compiled.inspect_err(|error| report(Severity::Error, error)).ok()?;
+        expression.warnings().iter().for_each(|warning| report(Severity::Warning, warning));
+        Some(Formula::Expression(expression))
+    }
+
+    /// From `{expression, language}`, whose missing fields the schema has reported.
+    pub fn of_spec(spec: &ExpressionSpec, path: &FieldPath, problems: &mut Problems) -> Option<Formula> {
+        Formula::of_text(spec.expression.as_ref()?, spec.language?, &path.key("expression"), problems)
+    }
+
+    pub fn of(given: &ExpressionText, language: Language, path: &FieldPath, problems: &mut Problems) -> Option<Self> {
+        match given {
+            ExpressionText::Text(text) => Formula::of_text(text, language, path, problems),
+            ExpressionText::Flag(flag) => Formula::of_scalar(flag, language, path, problems),
+            ExpressionText::Number(number) => Formula::of_scalar(number, language, path, problems),
+            ExpressionText::Mapping(members) => Formula::of_mapping(members, language, path, 1, problems),
+        }
+    }
+
+    /// YAML's `5` or `true` means that value. As bare JMESPath it would be an error, or a field's name.
+    fn of_scalar(value: impl ToString, language: Language, path: &FieldPath, problems: &mut Problems) -> Option<Self> {
+        let quote = if language == Language::Jmespath { "`" } else { "" };
+        Formula::of_text(&format!("{quote}{}{quote}", value.to_string()), language, path, problems)
+    }
+
+    fn of_mapping(
+        members: &JsonMap,
+        language: Language,
+        path: &FieldPath,
+        depth: usize,
+        problems: &mut Problems,
+    ) -> Option<Formula> {
+        if depth > MAX_DEPTH {
+            problems.error(path, format!("the mapping is nested more than {MAX_DEPTH} deep, which is the limit"));
+            return None;
+        }
+        let mut compile = |(name, member): (&String, &Json)| {
+            let path = path.key(name);
+            if name == "true" || name == "false" {
+                let problem = problems.warning(&path, "kubectl turns a bare yes, no, on, off, y or n into this name");
+                problem.help("put the name in quotes");
+            }
+            let formula = match member {
+                Json::String(text) => Formula::of_text(text, language, &path, problems),
+                Json::Object(members) => Formula::of_mapping(members, language, &path, depth + 1, problems),
+                Json::Bool(_) | Json::Number(_) => Formula::of_scalar(member, language, &path, problems),
+                Json::Null | Json::Array(_) => {
+                    problems.error(&path, "expected an expression or a mapping").help("put the expression in quotes");
+                    None
+                }
+            };
+            Some((name.clone(), formula?))
+        };
+        all(members.iter().map(&mut compile)).map(Formula::Object)
+    }
+
+    pub fn eval<'a>(&'a self, record: Object<'a>, context: Context<'a>) -> Result<Value<'a>, EvalError> {
+        match self {
+            Formula::Expression(expression) => expression.eval(record.into(), context),
+            Formula::Object(members) => {
+                let values = members.iter().map(|(name, formula)| Ok((&**name, formula.eval(record, context)?)));
+                let values: &[_] = context.arena.alloc_slice_try_fill_iter::<_, _, EvalError>(values)?;
+                Ok(Object::new(values).into())
+            }
+        }
+    }
+
+    pub fn reads(&self) -> Vec<Read> {
+        match self {
+            Formula::Expression(expression) => expression.reads(),
+            Formula::Object(members) => members.iter().flat_map(|(_, formula)| formula.reads()).collect(),
+        }
+    }
+
+    /// What each member reads, if the formula spells out an object.
+    pub fn reads_by_member(&self) -> Option<Vec<(String, Vec<Read>)>> {
+        match self {
+            Formula::Expression(expression) => expression.reads_by_member(),
+            Formula::Object(members) => {
+                Some(members.iter().map(|(name, formula)| (name.clone(), formula.reads())).collect())
+            }
+        }
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        match self {
+            Formula::Expression(expression) => expression.is_volatile(),
+            Formula::Object(members) => members.iter().any(|(_, formula)| formula.is_volatile()),
+        }
+    }
+}
+
+/// Like `collect`, but goes on past a `None`, so that every problem is reported.
+pub(super) fn all<T>(compiled: impl Iterator<Item = Option<T>>) -> Option<Vec<T>> {
+    compiled.collect::<Vec<_>>().into_iter().collect()
+}
+
+/// Keeps a field that is absent apart from one that failed to compile.
+pub(super) fn optional<T>(compiled: Option<Option<T>>) -> Option<Option<T>> {
+    compiled.map_or(Some(None), |compiled| compiled.map(Some))
+}

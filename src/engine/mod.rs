@@ -1,0 +1,43 @@
+//! Compiles jobs, and turns changes into writes. Nothing here does I/O.
+
+mod advice;
+mod batch;
+mod compile;
+mod formula;
+mod job;
+mod lineage;
+mod lookup;
+mod old_row;
+mod output;
+mod pipeline_checks;
+mod render;
+mod router;
+mod run;
+mod selector;
+mod settings;
+mod step;
+mod write;
+
+pub use batch::{Outcome, Processed};
+pub use compile::{Engine, Verdict, compile, compile_lone};
+pub use lookup::{LookupReply, LookupRequest};
+pub use router::{JobId, Route};
+pub use settings::{NumberSetting, Settings};
+pub use write::{Action, Expiry, Write};
+
+/// Why one record cannot be written. The reason may quote the record's values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rejection {
+    /// Such as `transform[1]`, `output[0]` or `decode`.
+    pub step: String,
+    pub reason: String,
+}
+
+impl Rejection {
+    pub fn new(step: &str, reason: impl ToString) -> Rejection {
+        Rejection { step: step.to_owned(), reason: reason.to_string() }
+    }
+}
+
+/// Jobs may not write under this prefix, which the pipelines keep their own state under.
+pub const OWN_KEY_PREFIX: &str = "rdi:v1:";

@@ -1,0 +1,306 @@
+//! Turns a transformed record into writes.
+
+use super::output::{Column, Lifetime, Nest, Output, Reading, Shape};
+use super::run::Run;
+use super::step::StepKind;
+use super::{Action, Engine, Expiry, OWN_KEY_PREFIX, Rejection, Write, old_row};
+use crate::expr::EvalError;
+use crate::record::{Arena, Number, Object, OldRow, Op, Path, Value, spell};
+use crate::spec::{OnUpdate, RowFormat};
+
+const LACKS_OLD_ROW: &str = "this delete needs columns outside the primary key, and the source did not send their \
+    values; on PostgreSQL run ALTER TABLE ... REPLICA IDENTITY FULL, and set full_rows: true on the source";
+/// Redis refuses an expiry whose milliseconds overflow. This is 3,000 years.
+const LONGEST_LIFETIME: u64 = 100_000_000_000;
+
+/// Where an output puts a row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Place<'a> {
+    key: &'a str,
+    /// The member of a set, or of the parent's document.
+    member: &'a str,
+}
+
+/// A record whose steps are done.
+pub(super) struct Finished<'a, 'r> {
+    run: &'r Run<'a>,
+    engine: &'a Engine,
+    op: Op,
+    row: Object<'a>,
+}
+
+impl<'a, 'r> Finished<'a, 'r> {
+    pub fn new(run: &'r Run<'a>, engine: &'a Engine) -> Result<Self, Rejection> {
+        let (op, row) = match run.job.format {
+            RowFormat::Partial => (run.op, run.record),
+            RowFormat::Full => read_full(run).map_err(|error| Rejection::new("output", error))?,
+        };
+        Ok(Finished { run, engine, op, row })
+    }
+
+    /// `None` if the row has no place in this output, as with a null member.
+    pub fn place(&self, index: usize) -> Result<Option<Place<'a>>, Rejection> {
+        let output = &self.run.job.outputs[index];
+        if old_row::lacks(&self.run.change, &self.run.job.places[index]) {
+            return Err(Rejection::new(&output.label, LACKS_OLD_ROW));
+        }
+        self.find_place(output).map_err(|error| Rejection::new(&output.label, error))
+    }
+
+    /// `is_new_place` says that nothing of the row is stored there yet.
+    pub fn write(&self, index: usize, place: Place<'a>, is_new_place: bool) -> Result<Write<'a>, Rejection> {
+        let output = &self.run.job.outputs[index];
+        let is_new_place = is_new_place || matches!(self.run.change.op, Op::Create | Op::Snapshot);
+        let made = self.lifetime(output).and_then(|lifetime| match lifetime {
+            Some(expiry) if self.op != Op::Delete => Ok((self.store(output, place, is_new_place)?, expiry)),
+            expiry => Ok((self.remove(output, place)?, expiry.unwrap_or(Expiry::Unchanged))),
+        });
+        let (action, expiry) = made.map_err(|error| Rejection::new(&output.label, error))?;
+        Ok(Write { target: output.target, step: &output.label, key: place.key, action, expiry })
+    }
+
+    fn arena(&self) -> &'a Arena {
+        self.run.arena()
+    }
+
+    fn find_place(&self, output: &'a Output) -> Result<Option<Place<'a>>, EvalError> {
+        let (key, member) = match &output.shape {
+            Shape::Nested(nest) => {
+                let Some(parent) = self.placing_value(&nest.child_key)? else { return Ok(None) };
+                let null = || EvalError::failed(format!("the nesting_key {} is null", nest.nesting_key.name));
+                let member = self.placing_value(&nest.nesting_key)?.ok_or_else(null)?;
+                (self.python(&nest.key_prefix, parent), self.python("", member))
+            }
+            Shape::Set { member } | Shape::SortedSet { member, .. } => {
+                let Some(member) = self.placing_value(member)? else { return Ok(None) };
+                (self.key(output)?, spell::field_in(member, self.arena()))
+            }
+            _ => (self.key(output)?, ""),
+        };
+        if key.starts_with(OWN_KEY_PREFIX) {
+            return Err(EvalError::failed(format!("keys that start with {OWN_KEY_PREFIX} are the pipeline's own")));
+        }
+        Ok(Some(Place { key, member }))
+    }
+
+    fn key(&self, output: &'a Output) -> Result<&'a str, EvalError> {
+        let Some(key) = &output.key else { return self.default_key() };
+        match self.read(key)? {
+            Value::Null | Value::Text("") => Err(EvalError::failed("the key is null or empty")),
+            Value::Unavailable => Err(EvalError::Unavailable),
+            key @ (Value::Text(_) | Value::Int(_) | Value::BigInt(_) | Value::Float(_)) => {
+                Ok(spell::field_in(key, self.arena()))
+            }
+            other => Err(EvalError::failed(format!("the key must be text or a number, not {}", other.type_name()))),
+        }
+    }
+
+    fn default_key(&self) -> Result<&'a str, EvalError> {
+        let change = &self.run.change;
+        let no_key = || EvalError::failed("the table has no primary key; give the output a `key`");
+        let mut text = String::with_capacity(64) + change.table.name;
+        for (name, value) in change.key.filter(|key| !key.is_empty()).ok_or_else(no_key)?.iter() {
+            let value = available(value)?.ok_or_else(|| EvalError::failed(format!("the key column {name} is null")))?;
+            text.extend([":", name, ":"]);
+            spell::push_python(value, &mut text);
+        }
+        Ok(self.arena().alloc_str(&text))
+    }
+
+    fn python(&self, prefix: &str, value: Value) -> &'a str {
+        let mut text = prefix.to_owned();
+        spell::push_python(value, &mut text);
+        self.arena().alloc_str(&text)
+    }
+
+    /// Evaluates on the record, with the source's value for each field that the transforms took away.
+    fn read(&self, reading: &'a Reading) -> Result<Value<'a>, EvalError> {
+        let mut record = self.run.record;
+        for read in &reading.reads {
+            if let (None, Some(value)) = (read.get(record.into()), read.get(self.run.source.into())) {
+                record = read.path.set(record, value, self.arena()).unwrap_or(record);
+            }
+        }
+        reading.formula.eval(record, self.run.context)
+    }
+
+    fn placing_value(&self, column: &Column) -> Result<Option<Value<'a>>, EvalError> {
+        let change = &self.run.change;
+        let in_source = || column.find(change.after.or(change.before)?);
+        available(column.find(self.row).or_else(in_source).into())
+    }
+
+    /// `None` if the row has expired already.
+    fn lifetime(&self, output: &'a Output) -> Result<Option<Expiry>, EvalError> {
+        let seconds = match &output.lifetime {
+            Lifetime::Seconds(seconds) if self.op != Op::Delete || output.is_stream() => *seconds,
+            Lifetime::Computed(reading) if self.op != Op::Delete => match number(self.read(reading)?, "expire")? {
+                None => return Ok(Some(Expiry::Never)),
+                Some(seconds) if seconds <= 0.0 => return Ok(None),
+                Some(seconds) => seconds.ceil() as u64,
+            },
+            _ => return Ok(Some(Expiry::Unchanged)),
+        };
+        Ok(Some(Expiry::Seconds(seconds.min(LONGEST_LIFETIME))))
+    }
+
+    fn store(&self, output: &'a Output, place: Place<'a>, is_new_place: bool) -> Result<Action<'a>, EvalError> {
+        let fields = |members_can_stay| {
+            let fields = self.fields(output);
+            let can_stay = |value: Value| !is_new_place && stored_one_can_stay(value, members_can_stay);
+            let is_lost = |value: Value| value.holds_unavailable() && !can_stay(value);
+            if fields.values().any(is_lost) { Err(EvalError::Unavailable) } else { Ok(fields) }
+        };
+        Ok(match &output.shape {
+            Shape::Hash(OnUpdate::Merge) => Action::HashMerge(fields(false)?),
+            Shape::Hash(OnUpdate::Replace) => Action::HashReplace(fields(false)?),
+            Shape::Json(OnUpdate::Replace) if !self.engine.is_parent(output.target, place.key) => {
+                let vanished = self.run.change.vanished;
+                let is_there = |name, value: Value| !(value.is_null() && vanished.contains(&name));
+                let mut document = fields(true)?;
+                if !vanished.is_empty() {
+                    document = document.filter_map(self.arena(), |name, value| is_there(name, value).then_some(value));
+                }
+                Action::JsonSet { document, kept_levels: 0 }
+            }
+            Shape::Json(_) => self.merge(fields(true)?, 1),
+            Shape::Nested(nest) => {
+                self.merge(self.nested(nest, place, fields(true)?.into()), nest.path.names().len() + 2)
+            }
+            Shape::String { value } => match value.find(self.row).into() {
+                Value::Unavailable if !is_new_place => Action::Keep,
+                value => available(value)?.map_or(Action::DeleteKey, Action::SetString),
+            },
+            Shape::Set { .. } => Action::AddMember(place.member),
+            Shape::SortedSet { score, .. } => match number(score.find(self.row).into(), "the score")? {
+                Some(score) => Action::AddScored { member: place.member, score },
+                None => Action::RemoveScored(place.member),
+            },
+            Shape::Stream { maxlen } => self.append(fields(false)?, self.op, *maxlen),
+        })
+    }
+
+    fn remove(&self, output: &'a Output, place: Place<'a>) -> Result<Action<'a>, EvalError> {
+        Ok(match &output.shape {
+            Shape::Hash(_) if output.removes_fields => Action::HashMerge(self.nulls(output)?),
+            Shape::Json(_) if output.removes_fields => Action::JsonMerge(self.nulls(output)?),
+            Shape::Hash(_) | Shape::Json(_) | Shape::String { .. } => Action::DeleteKey,
+            Shape::Nested(nest) => Action::JsonMerge(self.nested(nest, place, Value::Null)),
+            Shape::Set { .. } => Action::RemoveMember(place.member),
+            Shape::SortedSet { .. } => Action::RemoveScored(place.member),
+            Shape::Stream { maxlen } => self.append(self.fields(output), Op::Delete, *maxlen),
+        })
+    }
+
+    fn merge(&self, patch: Object<'a>, levels: usize) -> Action<'a> {
+        match self.engine.settings.merges_natively() {
+            true => Action::JsonMerge(patch),
+            false => Action::JsonSet { document: patch, kept_levels: levels },
+        }
+    }
+
+    fn nested(&self, nest: &'a Nest, place: Place<'a>, child: Value<'a>) -> Object<'a> {
+        let holding = |name, value| Object::new(self.arena().alloc([(name, value)]));
+        nest.path.names().iter().rfold(holding(place.member, child), |inner, name| holding(name, inner.into()))
+    }
+
+    fn append(&self, fields: Object<'a>, op: Op, maxlen: Option<u32>) -> Action<'a> {
+        let is_known = |value: Value| !value.is_null() && !value.holds_unavailable();
+        let fields = fields.filter_map(self.arena(), |_, value| is_known(value).then_some(value));
+        Action::Append { fields: fields.with("op_code", op.code().into(), self.arena()), maxlen }
+    }
+
+    fn fields(&self, output: &'a Output) -> Object<'a> {
+        self.mapped(output, |column| column.find(self.row).into()).unwrap_or(self.row)
+    }
+
+    fn mapped(&self, output: &'a Output, value_of: impl Fn(&Column) -> Value<'a>) -> Option<Object<'a>> {
+        let mapping = output.mapping.as_ref()?;
+        if mapping.iter().all(|item| item.alias.names().len() == 1) {
+            let members = mapping.iter().filter_map(|item| Some((item.alias.first()?, value_of(&item.column))));
+            return Some(Object::collect(members, self.arena()));
+        }
+        // Aliases do not overlap, so setting one cannot fail.
+        Some(mapping.iter().fold(Object::default(), |fields, item| {
+            item.alias.set(fields, value_of(&item.column), self.arena()).unwrap_or(fields)
+        }))
+    }
+
+    /// A null for each field that the output writes.
+    fn nulls(&self, output: &'a Output) -> Result<Object<'a>, EvalError> {
+        if let Some(nulls) = self.mapped(output, |_| Value::Null) {
+            return Ok(nulls);
+        }
+        let (job, change) = (self.run.job, &self.run.change);
+        if change.op == Op::Delete && change.old_row == OldRow::KeyOnly && !job.has_map {
+            return Err(EvalError::failed("this delete does not name the row's fields; give the output a `mapping`"));
+        }
+        let mut row = self.row;
+        // On a delete of a full row, the steps that edit `after` have found nothing to edit.
+        if job.format == RowFormat::Full && !job.has_map {
+            row = job.steps.iter().fold(row, |row, step| edit_as_after(&step.kind, row, self.arena()));
+        }
+        Ok(row.filter_map(self.arena(), |_, _| Some(Value::Null)))
+    }
+}
+
+/// The opcode and the row of a record in the full format.
+fn read_full<'a>(run: &Run<'a>) -> Result<(Op, Object<'a>), EvalError> {
+    let (record, change) = (run.record, &run.change);
+    let after = match record.get("after") {
+        None if run.job.has_map => return Ok((change.op, record)),
+        after => Value::from(after),
+    };
+    let op = match record.get("opcode") {
+        None => change.op,
+        Some(code) => code.as_text().and_then(Op::from_code).ok_or(EvalError::failed("opcode must be r, c, u or d"))?,
+    };
+    let old_row = || record.get("before").and_then(Value::as_object).or(change.before).or(after.as_object());
+    match (op, after) {
+        (Op::Delete, _) => Ok((op, old_row().unwrap_or_default())),
+        (_, Value::Object(row)) => Ok((op, row)),
+        (_, other) => Err(EvalError::failed(format!("`after` must be an object, not {}", other.type_name()))),
+    }
+}
+
+fn edit_as_after<'a>(step: &'a StepKind, row: Object<'a>, arena: &'a Arena) -> Object<'a> {
+    let in_after = |path: &'a Path| path.below(&Path::of("after")).unwrap_or_default();
+    let add = |row: Object<'a>, path| in_after(path).first().map_or(row, |name| row.with(name, Value::Null, arena));
+    let remove = |row: Object<'a>, path| if let [name] = in_after(path) { row.without(name, arena) } else { row };
+    match step {
+        StepKind::Set(field, _) => add(row, field),
+        StepKind::Lookup(lookup) => add(row, &lookup.field),
+        StepKind::Remove(field) => remove(row, field),
+        StepKind::Rename { from, to } => add(remove(row, from), to),
+        StepKind::Filter { .. } | StepKind::Map(_) => row,
+    }
+}
+
+/// Whether each unavailable part of a field has a stored counterpart that can be left alone.
+fn stored_one_can_stay(value: Value, members_can_stay: bool) -> bool {
+    match value {
+        Value::Object(object) if members_can_stay && !object.is_whole() => {
+            object.values().all(|member| stored_one_can_stay(member, true))
+        }
+        _ => value == Value::Unavailable || !value.holds_unavailable(),
+    }
+}
+
+/// `None` for null.
+fn available(value: Value) -> Result<Option<Value>, EvalError> {
+    if value.holds_unavailable() { Err(EvalError::Unavailable) } else { Ok((!value.is_null()).then_some(value)) }
+}
+
+fn number(value: Value, what: &str) -> Result<Option<f64>, EvalError> {
+    let Some(value) = available(value)? else { return Ok(None) };
+    let number = value.as_number().or_else(|| Number::parse(value.as_text()?)).map(|number| number.to_float());
+    let wrong = || EvalError::failed(format!("{what} must be a number or numeric text"));
+    number.filter(|number| number.is_finite()).map(Some).ok_or_else(wrong)
+}
+
+impl Column {
+    fn find<'a>(&self, row: Object<'a>) -> Option<Value<'a>> {
+        let inside = |value: Value<'a>, name: &String| if value == Value::Unavailable { Some(value) } else { value.get(name) };
+        row.get(&self.name).or_else(|| self.path.names().iter().try_fold(row.into(), inside))
+    }
+}

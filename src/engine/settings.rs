@@ -1,0 +1,124 @@
+//! What a pipeline decides for all of its jobs.
+
+use std::ops::RangeInclusive;
+
+use crate::record::DEFAULT_MAX_EVENT_BYTES;
+use crate::spec::{
+    Alias, DEFAULT_TARGET, DataType, DefaultDataType, FieldPath, JobSpec, OnUpdate, PipelineSpec, Problems,
+    ProcessorType, Processors, RedisConnection, Setting,
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub targets: Vec<String>,
+    /// With the aliases under `advanced` applied.
+    pub processors: Processors,
+}
+
+impl Settings {
+    pub(super) fn of_pipeline(spec: &PipelineSpec, problems: &mut Problems) -> Settings {
+        let mut processors = spec.processors.clone().unwrap_or_default();
+        apply_aliases(&mut processors, problems);
+        Settings { targets: spec.targets.keys().cloned().collect(), processors }
+    }
+
+    /// A job without its pipeline may name any target.
+    pub(super) fn for_lone_job(job: &JobSpec) -> Settings {
+        let looked_up = job.transform.iter().filter_map(|step| step.with.as_ref()?.connection.clone());
+        let written = job.output.iter().filter_map(|output| output.with.as_ref()?.connection.clone());
+        let mut targets: Vec<_> = looked_up.chain(written).chain([DEFAULT_TARGET.to_owned()]).collect();
+        targets.sort();
+        targets.dedup();
+        Settings { targets, processors: Processors::default() }
+    }
+
+    pub fn max_event_bytes(&self) -> usize {
+        self.processors.max_event_bytes.map_or(DEFAULT_MAX_EVENT_BYTES, |bytes| bytes as usize)
+    }
+
+    pub(super) fn has_default_target(&self) -> bool {
+        self.targets.iter().any(|target| target == DEFAULT_TARGET)
+    }
+
+    pub(super) fn default_data_type(&self) -> DataType {
+        match self.processors.target_data_type {
+            Some(DefaultDataType::Json) => DataType::Json,
+            Some(DefaultDataType::Hash) | None => DataType::Hash,
+        }
+    }
+
+    pub(super) fn default_json_update(&self) -> OnUpdate {
+        self.processors.json_update_strategy.unwrap_or(OnUpdate::Replace)
+    }
+
+    pub(super) fn merges_natively(&self) -> bool {
+        self.processors.use_native_json_merge.unwrap_or(true)
+    }
+
+    pub(super) fn target(&self, name: Option<&str>, path: &FieldPath, problems: &mut Problems) -> Option<usize> {
+        let name = name.unwrap_or(DEFAULT_TARGET);
+        let found = self.targets.iter().position(|target| target == name);
+        // A pipeline with no targets has an error of its own, which its jobs need not repeat.
+        if found.is_none() && !self.targets.is_empty() {
+            let known: Vec<_> = self.targets.iter().map(String::as_str).collect();
+            problems.error(path, format!("the pipeline has no target named {name}")).choose_from(name, &known);
+        }
+        found
+    }
+}
+
+fn apply_aliases(processors: &mut Processors, problems: &mut Problems) {
+    let Some(advanced) = processors.advanced.clone() else { return };
+    let is_flink = processors.r#type == Some(ProcessorType::Flink);
+    let sections = [
+        ("source", advanced.source),
+        ("target", advanced.target),
+        ("dlq", advanced.dlq),
+        ("processor", advanced.processor),
+    ];
+    for (section, properties) in sections {
+        for (property, value) in properties {
+            let path = FieldPath::of("processors").key("advanced").key(section).key(&property);
+            match if is_flink { processors.apply_alias(section, &property, &value) } else { Alias::None } {
+                Alias::Applied => {}
+                Alias::BadValue => {
+                    problems.error(&path, format!("{value} is not a value of this setting"));
+                }
+                Alias::None if is_flink && property == "stream.name.pattern" && value != "data:*" => {
+                    problems.error(&path, "this setting is not supported").help("set `streams` on the source");
+                }
+                Alias::None => {
+                    problems.note(&path, "this setting only tunes RDI's own runtime, and has no effect here");
+                }
+            }
+        }
+    }
+}
+
+/// A setting that is a number, once each `${NAME}` in it is filled in.
+pub struct NumberSetting {
+    pub name: &'static str,
+    pub default: u32,
+    range: RangeInclusive<u32>,
+}
+
+impl NumberSetting {
+    pub const PORT: Self = Self { name: "port", default: RedisConnection::DEFAULT_PORT, range: 1..=65535 };
+    pub const DATABASE: Self = Self { name: "db", default: 0, range: 0..=i32::MAX as u32 };
+    pub const BATCH_SIZE: Self = Self { name: "read_batch_size", default: 2000, range: 1..=1_000_000 };
+    pub const DEAD_LETTERS: Self = Self { name: "dlq_max_messages", default: 1000, range: 1..=i32::MAX as u32 };
+    pub const REPLICA_WAIT: Self = Self { name: "wait_timeout", default: 1000, range: 1..=600_000 };
+
+    /// The error does not quote the text, which may have come from a Secret.
+    pub fn parse(&self, text: &str) -> Result<u32, String> {
+        let number = text.trim().parse().ok().filter(|number| self.range.contains(number));
+        number.ok_or_else(|| format!("must be a whole number from {} to {}", self.range.start(), self.range.end()))
+    }
+
+    pub(super) fn check(&self, setting: Option<&Setting>, parent: &FieldPath, problems: &mut Problems) {
+        let text = setting.map(Setting::to_string).filter(|text| !crate::spec::secrets::has_reference(text));
+        if let Some(Err(message)) = text.map(|text| self.parse(&text)) {
+            problems.error(&parent.key(self.name), message);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+use crate::record::{Object, Value};
+
+/// One change to one key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Write<'a> {
+    /// An index into [`Settings::targets`](super::Settings).
+    pub target: usize,
+    /// The output that made it, such as `output[0]`.
+    pub step: &'a str,
+    pub key: &'a str,
+    pub action: Action<'a>,
+    pub expiry: Expiry,
+}
+
+/// Wherever a field is unavailable, the stored one stays.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action<'a> {
+    /// Only the expiry changes.
+    Keep,
+    DeleteKey,
+    /// A null removes its field.
+    HashMerge(Object<'a>),
+    HashReplace(Object<'a>),
+    /// RFC 7396, except that a whole object replaces the stored one.
+    JsonMerge(Object<'a>),
+    /// Stores the document, nulls included. In its first `kept_levels` levels, other stored members stay.
+    JsonSet { document: Object<'a>, kept_levels: usize },
+    SetString(Value<'a>),
+    AddMember(&'a str),
+    RemoveMember(&'a str),
+    AddScored { member: &'a str, score: f64 },
+    RemoveScored(&'a str),
+    Append { fields: Object<'a>, maxlen: Option<u32> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Expiry {
+    Unchanged,
+    Never,
+    Seconds(u64),
+}

@@ -1,5 +1,15 @@
+//! The parts of the `rdi` binary. This is not a library with a stable interface.
+
+pub mod cli;
 pub mod engine;
 pub mod expr;
+mod monitoring;
+pub mod operator;
+mod preview;
+pub mod processor;
 pub mod record;
+pub mod server;
+pub mod source;
 pub mod spec;
-mod suggest;
+pub mod target;
+mod wording;

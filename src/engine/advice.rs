@@ -22,11 +22,13 @@ pub(super) fn on_job(job: &Job, selector: &Selector, old_rows_are_full: bool, pr
         let path = if output.key.is_some() { output.path.key("key") } else { output.path.clone() };
         let reads = |part: &str| place.parts.iter().any(|other| other == part);
         if output.key.is_some() && reads("after") && !reads("before") && !reads("key") {
-            let problem = problems.warning(&path, "this reads only `after`, which is null in a delete, so keys will stay");
+            let problem =
+                problems.warning(&path, "this reads only `after`, which is null in a delete, so keys will stay");
             problem.help("read `key`, or `after.x || before.x`");
         } else if let Some(column) = likely_outside_key(place, selector).filter(|_| !old_rows_are_full) {
             let message = format!("unless {column} is in the primary key, updates and deletes need full old rows");
-            let help = "on PostgreSQL run ALTER TABLE ... REPLICA IDENTITY FULL; then set full_rows: true on the source";
+            let help =
+                "on PostgreSQL run ALTER TABLE ... REPLICA IDENTITY FULL; then set full_rows: true on the source";
             problems.warning(&path, message).help(help);
         }
     }
@@ -48,7 +50,9 @@ fn on_fields_outside_after(job: &Job, problems: &mut Problems) {
 
 fn is_read_later(job: &Job, index: usize, field: &Path) -> bool {
     let by_steps = job.steps[index + 1..].iter().flat_map(|step| match &step.kind {
-        StepKind::Set(_, formula) | StepKind::Map(formula) | StepKind::Filter { condition: formula, .. } => formula.reads(),
+        StepKind::Set(_, formula) | StepKind::Map(formula) | StepKind::Filter { condition: formula, .. } => {
+            formula.reads()
+        }
         StepKind::Lookup(lookup) => lookup.reads(),
         StepKind::Rename { from, .. } => vec![crate::expr::Read::exact(from.clone())],
         StepKind::Remove(_) => Vec::new(),
@@ -63,7 +67,8 @@ fn likely_outside_key<'l>(place: &'l Lineage, selector: &Selector) -> Option<&'l
     let is_usual = |column: &str| {
         let column = column.to_lowercase();
         let stem = column.strip_suffix("id").map(|stem| stem.trim_end_matches('_'));
-        let is_table = |stem| selector.table_names().iter().any(|table| table.to_lowercase().trim_end_matches('s') == stem);
+        let is_table =
+            |stem| selector.table_names().iter().any(|table| table.to_lowercase().trim_end_matches('s') == stem);
         stem.is_some_and(|stem| stem.is_empty() || is_table(stem.trim_end_matches('s')))
     };
     place.columns.iter().filter_map(|column| column.path.first()).find(|column| !is_usual(column))

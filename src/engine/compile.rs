@@ -10,20 +10,13 @@ use super::{JobId, Route, Settings, pipeline_checks};
 use crate::record::{Change, Table, same_but_for_case};
 use crate::spec::{Declared, Definition, FieldPath, JobSource, JobSpec, Problems, Severity};
 
-/// The name of the `*` job that an RDI folder has without saying so.
-const IMPLICIT_JOB: &str = "default";
-
 /// All that is wrong with a definition.
 pub struct Verdict {
     pub pipeline: Problems,
     /// In the order of the definition's jobs.
     pub jobs: Vec<Problems>,
-}
-
-impl Verdict {
-    pub fn has_errors(&self) -> bool {
-        self.pipeline.has_errors() || self.jobs.iter().any(Problems::has_errors)
-    }
+    /// For each job, whether it has no error but for selecting another's table.
+    pub is_sound: Vec<bool>,
 }
 
 /// The jobs that have no errors, ready to run. It stays on the thread that compiled it.
@@ -44,23 +37,22 @@ pub fn compile(definition: &Definition) -> (Engine, Verdict) {
     let mut declared = definition.jobs.clone();
     let is_default = |job: &Declared<JobSpec>| job.spec.source.as_ref().is_some_and(JobSource::selects_the_rest);
     if definition.is_folder && !declared.iter().any(is_default) && settings.has_default_target() {
-        declared.push(Declared::from_file(IMPLICIT_JOB.to_owned(), &serde_json::json!({"source": {"table": "*"}})));
+        declared.push(Declared::implicit_job());
     }
-    let old_rows_are_full = spec.sources.values().all(|source| source.full_rows == Some(true));
-    let (mut engine, mut jobs) = compile_jobs(&declared, settings, old_rows_are_full);
-    jobs.truncate(definition.jobs.len());
+    let (mut engine, mut verdict) = compile_jobs(&declared, settings, spec.has_full_rows());
+    verdict.jobs.truncate(definition.jobs.len());
     let reserved = definition.reserved.iter().map(|source| Selector::compile(source, &mut Problems::default()));
     engine.router.reserved.extend(reserved);
-    (engine, Verdict { pipeline, jobs })
+    (engine, Verdict { pipeline, ..verdict })
 }
 
 /// Compiles a job whose pipeline is not at hand.
 pub fn compile_lone(job: &Declared<JobSpec>) -> (Engine, Problems) {
-    let (engine, mut problems) = compile_jobs(std::slice::from_ref(job), Settings::for_lone_job(&job.spec), false);
-    (engine, problems.pop().unwrap_or_default())
+    let (engine, mut verdict) = compile_jobs(std::slice::from_ref(job), Settings::for_lone_job(&job.spec), false);
+    (engine, verdict.jobs.pop().unwrap_or_default())
 }
 
-fn compile_jobs(declared: &[Declared<JobSpec>], settings: Settings, old_rows_are_full: bool) -> (Engine, Vec<Problems>) {
+fn compile_jobs(declared: &[Declared<JobSpec>], settings: Settings, old_rows_are_full: bool) -> (Engine, Verdict) {
     let mut problems: Vec<Problems> = declared.iter().map(|job| job.problems.clone()).collect();
     let mut compiled = Vec::new();
     for (job, problems) in declared.iter().zip(&mut problems) {
@@ -68,6 +60,7 @@ fn compile_jobs(declared: &[Declared<JobSpec>], settings: Settings, old_rows_are
         let job = job.is_readable().then(|| Job::compile(&job.name, &job.spec, &settings, problems)).flatten();
         compiled.push((selector, job));
     }
+    let is_sound = problems.iter().map(|problems| !problems.has_errors()).collect();
     refuse_overlaps(declared, &compiled, &mut problems);
     advise(declared, &compiled, old_rows_are_full, &mut problems);
 
@@ -85,7 +78,7 @@ fn compile_jobs(declared: &[Declared<JobSpec>], settings: Settings, old_rows_are
     }
     let outputs = jobs.iter().flat_map(|job| &job.outputs);
     let parents = outputs.filter_map(|output| Some((output.target, output.nest()?.key_prefix.clone()))).collect();
-    (Engine { settings, jobs, router, parents }, problems)
+    (Engine { settings, jobs, router, parents }, Verdict { pipeline: Problems::default(), jobs: problems, is_sound })
 }
 
 /// The earlier job keeps the table. A job whose source is itself wrong takes nothing from others.
@@ -146,7 +139,8 @@ impl Engine {
     pub fn uses_target(&self, target: usize) -> bool {
         let looks_up = |kind: &StepKind| matches!(kind, StepKind::Lookup(lookup) if lookup.target == target);
         self.jobs.iter().any(|job| {
-            job.outputs.iter().any(|output| output.target == target) || job.steps.iter().any(|step| looks_up(&step.kind))
+            job.outputs.iter().any(|output| output.target == target)
+                || job.steps.iter().any(|step| looks_up(&step.kind))
         })
     }
 

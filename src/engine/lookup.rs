@@ -66,7 +66,8 @@ impl Lookup {
         let when = optional(args.when.as_ref().map(|when| Formula::of_spec(when, &path.key("when"), problems)));
         let texts = args.args.as_ref().filter(|texts| !texts.is_empty());
         let texts = problems.require(texts, &path.key("args"), "for redis.lookup")?.iter().enumerate();
-        let formulas = all(texts.map(|(at, text)| Formula::of_text(text, language?, &path.key("args").index(at), problems)));
+        let formulas =
+            all(texts.map(|(at, text)| Formula::of_text(text, language?, &path.key("args").index(at), problems)));
         let cache = args.lookup_cache.as_ref().and_then(Replies::new);
         Some(Lookup { field: field?, target: target?, command: command?, args: formulas?, when: when?, cache })
     }
@@ -128,7 +129,8 @@ pub(super) fn holds(result: Value) -> Result<bool, EvalError> {
 fn read_only(given: &str, path: &FieldPath, problems: &mut Problems) -> Option<&'static str> {
     let found = READ_ONLY.split_whitespace().find(|command| command.eq_ignore_ascii_case(given.trim()));
     if found.is_none() {
-        let problem = problems.error(path, format!("{given} is not among the read-only commands that a lookup may run"));
+        let problem =
+            problems.error(path, format!("{given} is not among the read-only commands that a lookup may run"));
         problem.help("use a command such as GET, HGET, HGETALL, SMEMBERS or JSON.GET");
     }
     found
@@ -140,7 +142,8 @@ fn owned(args: &[&str]) -> Vec<String> {
 
 impl Replies {
     fn new(cache: &Cache) -> Option<Replies> {
-        let size = NonZeroUsize::new(cache.max_size.unwrap_or(1000) as usize).filter(|_| cache.enabled == Some(true))?;
+        let size =
+            NonZeroUsize::new(cache.max_size.unwrap_or(1000) as usize).filter(|_| cache.enabled == Some(true))?;
         // An unbounded cache that is then given a bound takes no memory ahead of need.
         let mut entries = LruCache::unbounded();
         entries.resize(size);

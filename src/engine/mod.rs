@@ -22,7 +22,7 @@ pub use batch::{Outcome, Processed};
 pub use compile::{Engine, Verdict, compile, compile_lone};
 pub use lookup::{LookupReply, LookupRequest};
 pub use router::{JobId, Route};
-pub use settings::{NumberSetting, Settings};
+pub use settings::Settings;
 pub use write::{Action, Expiry, Write};
 
 /// Why one record cannot be written. The reason may quote the record's values.
@@ -38,6 +38,3 @@ impl Rejection {
         Rejection { step: step.to_owned(), reason: reason.to_string() }
     }
 }
-
-/// Jobs may not write under this prefix, which the pipelines keep their own state under.
-pub const OWN_KEY_PREFIX: &str = "rdi:v1:";

@@ -23,7 +23,8 @@ pub(super) fn lacks(change: &Change, lineage: &Lineage) -> bool {
 
 /// Whether `lineage` reaches no column outside the change's key.
 pub(super) fn is_within_key(change: &Change, lineage: &Lineage) -> bool {
-    let key = change.key.unwrap_or_default();
+    // A document's key is named `id` in the event, and `_id` in its old row.
+    let key = if change.old_row == OldRow::KeyOnly { change.before } else { change.key }.unwrap_or_default();
     let is_unknown = lineage.whole_row && lineage.columns.is_empty();
     !is_unknown && lineage.columns.iter().all(|column| column.get(key.into()).is_some())
 }

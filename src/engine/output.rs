@@ -197,8 +197,10 @@ fn refuse_strays(args: &OutputArgs, data_type: DataType, path: &FieldPath, probl
         problems.error(path, format!("this is for data_type {}, not {}", types.join(" or "), data_type.name()));
     }
     // RDI accepts these, so a job that has them must go on working.
-    let ignored: [(&str, bool, &[DataType]); 2] =
-        [("on_update", args.on_update.is_some(), &[Hash, Json]), ("mapping", args.mapping.is_some(), &[Hash, Json, Stream])];
+    let ignored: [(&str, bool, &[DataType]); 2] = [
+        ("on_update", args.on_update.is_some(), &[Hash, Json]),
+        ("mapping", args.mapping.is_some(), &[Hash, Json, Stream]),
+    ];
     for (field, ..) in ignored.iter().filter(|(_, is_given, types)| *is_given && !types.contains(&data_type)) {
         problems.warning(&path.key(field), format!("this has no effect on data_type {}", data_type.name()));
     }

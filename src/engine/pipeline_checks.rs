@@ -1,9 +1,9 @@
 //! What a pipeline must satisfy beyond its schema.
 
-use super::{NumberSetting, Settings};
+use super::Settings;
 use crate::spec::{
-    DEFAULT_TARGET, DatabaseType, FieldPath, PipelineSpec, Problems, RedisConnection, Source, SourceConnection,
-    SourceType,
+    DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, Source,
+    SourceConnection, SourceType,
 };
 
 const FEED_IT_YOURSELF: &str =
@@ -115,7 +115,12 @@ fn check_state(spec: &PipelineSpec, problems: &mut Problems) {
     let why = format!("when no target is named {DEFAULT_TARGET}");
     problems.require(spec.state.as_ref().or(spec.targets.get(DEFAULT_TARGET)), &path, &why);
     let Some(state) = spec.state_connection() else { return };
-    if spec.targets.values().filter_map(|target| target.connection.as_ref()).any(|other| other.is_same_server(state)) {
+    if spec
+        .targets
+        .values()
+        .filter_map(|target| target.connection.as_ref())
+        .any(|other| other.host_and_port() == state.host_and_port())
+    {
         let message = "change events wait on a server that is also a target, so flushing that cache loses them";
         problems.warning(&path, message).help("give `state` a Redis of its own, with persistence");
     }

@@ -3,10 +3,10 @@
 use super::output::{Column, Lifetime, Nest, Output, Reading, Shape};
 use super::run::Run;
 use super::step::StepKind;
-use super::{Action, Engine, Expiry, OWN_KEY_PREFIX, Rejection, Write, old_row};
+use super::{Action, Engine, Expiry, Rejection, Write, old_row};
 use crate::expr::EvalError;
 use crate::record::{Arena, Number, Object, OldRow, Op, Path, Value, spell};
-use crate::spec::{OnUpdate, RowFormat};
+use crate::spec::{OWN_KEY_PREFIX, OnUpdate, RowFormat};
 
 const LACKS_OLD_ROW: &str = "this delete needs columns outside the primary key, and the source did not send their \
     values; on PostgreSQL run ALTER TABLE ... REPLICA IDENTITY FULL, and set full_rows: true on the source";
@@ -300,7 +300,8 @@ fn number(value: Value, what: &str) -> Result<Option<f64>, EvalError> {
 
 impl Column {
     fn find<'a>(&self, row: Object<'a>) -> Option<Value<'a>> {
-        let inside = |value: Value<'a>, name: &String| if value == Value::Unavailable { Some(value) } else { value.get(name) };
+        let inside =
+            |value: Value<'a>, name: &String| if value == Value::Unavailable { Some(value) } else { value.get(name) };
         row.get(&self.name).or_else(|| self.path.names().iter().try_fold(row.into(), inside))
     }
 }

@@ -45,12 +45,23 @@ impl<'a> Run<'a> {
             ])),
         };
         let context = Context { lenient: change.op == Op::Delete, ..context };
-        Run { job, change, context, source, record: source, op: change.op, filtered_by: None, wants_place: false, next: 0 }
+        Run {
+            job,
+            change,
+            context,
+            source,
+            record: source,
+            op: change.op,
+            filtered_by: None,
+            wants_place: false,
+            next: 0,
+        }
     }
 
     /// Runs steps until the end, or until one needs a reply.
     pub fn advance(&mut self) -> Result<Option<LookupRequest<'a>>, Rejection> {
-        while let Some(step) = self.job.steps.get(self.next).filter(|_| self.filtered_by.is_none() || self.wants_place) {
+        while let Some(step) = self.job.steps.get(self.next).filter(|_| self.filtered_by.is_none() || self.wants_place)
+        {
             if let Some(request) = self.apply(step).map_err(|error| Rejection::new(&step.label, error))? {
                 return Ok(Some(request));
             }
@@ -92,13 +103,15 @@ impl<'a> Run<'a> {
                 };
             }
             StepKind::Filter { removes_unmatched, .. } if self.op == Op::Delete && self.passes(*removes_unmatched) => {}
-            StepKind::Filter { condition, removes_unmatched } => match holds(condition.eval(self.record, self.context)?)? {
-                true => {}
-                false if *removes_unmatched && self.op == Op::Update => {
-                    (self.op, self.context.lenient) = (Op::Delete, true);
+            StepKind::Filter { condition, removes_unmatched } => {
+                match holds(condition.eval(self.record, self.context)?)? {
+                    true => {}
+                    false if *removes_unmatched && self.op == Op::Update => {
+                        (self.op, self.context.lenient) = (Op::Delete, true);
+                    }
+                    false => self.filtered_by = self.filtered_by.or(Some(&step.label)),
                 }
-                false => self.filtered_by = self.filtered_by.or(Some(&step.label)),
-            },
+            }
             StepKind::Lookup(lookup) => match lookup.question(self.record, self.context)? {
                 Question::Skipped => {}
                 Question::Answered(value) => self.set(&lookup.field, value)?,

@@ -72,9 +72,8 @@ impl Selector {
 fn shared(a: &Option<NameSet>, b: &Option<NameSet>, counts: impl Fn(&str) -> bool) -> Option<String> {
     let sets: Vec<&NameSet> = a.iter().chain(b).collect();
     let in_all = |name: &&String| counts(name) && sets.iter().all(|set| set.contains(name));
-    let spelled_in_all = |pattern: &&Regex| {
-        sets.iter().all(|set| set.patterns.iter().any(|other| other.as_str() == pattern.as_str()))
-    };
+    let spelled_in_all =
+        |pattern: &&Regex| sets.iter().all(|set| set.patterns.iter().any(|other| other.as_str() == pattern.as_str()));
     let by_name = sets.iter().flat_map(|set| &set.names).find(in_all).map(|name| format!("the table {name}"));
     let by_pattern = || sets.iter().flat_map(|set| &set.patterns).find(spelled_in_all).map(|_| "these tables".into());
     by_name.or_else(by_pattern).or_else(|| sets.is_empty().then(|| "every table".to_owned()))

@@ -1,11 +1,9 @@
 //! What a pipeline decides for all of its jobs.
 
-use std::ops::RangeInclusive;
-
 use crate::record::DEFAULT_MAX_EVENT_BYTES;
 use crate::spec::{
     Alias, DEFAULT_TARGET, DataType, DefaultDataType, FieldPath, JobSpec, OnUpdate, PipelineSpec, Problems,
-    ProcessorType, Processors, RedisConnection, Setting,
+    ProcessorType, Processors,
 };
 
 #[derive(Clone, Debug)]
@@ -91,34 +89,6 @@ fn apply_aliases(processors: &mut Processors, problems: &mut Problems) {
                     problems.note(&path, "this setting only tunes RDI's own runtime, and has no effect here");
                 }
             }
-        }
-    }
-}
-
-/// A setting that is a number, once each `${NAME}` in it is filled in.
-pub struct NumberSetting {
-    pub name: &'static str,
-    pub default: u32,
-    range: RangeInclusive<u32>,
-}
-
-impl NumberSetting {
-    pub const PORT: Self = Self { name: "port", default: RedisConnection::DEFAULT_PORT, range: 1..=65535 };
-    pub const DATABASE: Self = Self { name: "db", default: 0, range: 0..=i32::MAX as u32 };
-    pub const BATCH_SIZE: Self = Self { name: "read_batch_size", default: 2000, range: 1..=1_000_000 };
-    pub const DEAD_LETTERS: Self = Self { name: "dlq_max_messages", default: 1000, range: 1..=i32::MAX as u32 };
-    pub const REPLICA_WAIT: Self = Self { name: "wait_timeout", default: 1000, range: 1..=600_000 };
-
-    /// The error does not quote the text, which may have come from a Secret.
-    pub fn parse(&self, text: &str) -> Result<u32, String> {
-        let number = text.trim().parse().ok().filter(|number| self.range.contains(number));
-        number.ok_or_else(|| format!("must be a whole number from {} to {}", self.range.start(), self.range.end()))
-    }
-
-    pub(super) fn check(&self, setting: Option<&Setting>, parent: &FieldPath, problems: &mut Problems) {
-        let text = setting.map(Setting::to_string).filter(|text| !crate::spec::secrets::has_reference(text));
-        if let Some(Err(message)) = text.map(|text| self.parse(&text)) {
-            problems.error(&parent.key(self.name), message);
         }
     }
 }

@@ -73,9 +73,10 @@ impl Compiler<'_> {
                 let (from, to) = (self.field("from_field", &item.from_field), self.field("to_field", &item.to_field));
                 StepKind::Rename { from: from?, to: to? }
             }
-            TransformKind::Filter => {
-                StepKind::Filter { condition: self.formula()?, removes_unmatched: self.args.remove_unmatched == Some(true) }
-            }
+            TransformKind::Filter => StepKind::Filter {
+                condition: self.formula()?,
+                removes_unmatched: self.args.remove_unmatched == Some(true),
+            },
             TransformKind::Map => StepKind::Map(self.formula()?),
             TransformKind::Lookup => {
                 let (field, language) = (self.field("field", &item.field), self.language());
@@ -140,11 +141,17 @@ fn refuse_strays(uses: TransformKind, args: &TransformArgs, path: &FieldPath, pr
         TransformKind::Lookup => (&["connection", "cmd", "args", "language", "field", "when", "lookup_cache"], false),
     };
     let mut refuse = |path: FieldPath| {
-        problems.error(&path, format!("{} has no such argument", uses.name())).help(format!("it takes {}", own.join(", ")));
+        problems
+            .error(&path, format!("{} has no such argument", uses.name()))
+            .help(format!("it takes {}", own.join(", ")));
     };
-    args.given().filter(|name| !own.contains(name) && !(takes_list && *name == "fields")).for_each(|name| refuse(path.key(name)));
+    args.given()
+        .filter(|name| !own.contains(name) && !(takes_list && *name == "fields"))
+        .for_each(|name| refuse(path.key(name)));
     for (index, item) in args.fields.iter().flatten().enumerate() {
-        item.given().filter(|name| !own.contains(name)).for_each(|name| refuse(path.key("fields").index(index).key(name)));
+        item.given()
+            .filter(|name| !own.contains(name))
+            .for_each(|name| refuse(path.key("fields").index(index).key(name)));
     }
     let beside_list = args.single.given().filter(|name| takes_list && args.fields.is_some() && *name != "language");
     for name in beside_list.filter(|name| own.contains(name)) {

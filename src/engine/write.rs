@@ -24,13 +24,22 @@ pub enum Action<'a> {
     /// RFC 7396, except that a whole object replaces the stored one.
     JsonMerge(Object<'a>),
     /// Stores the document, nulls included. In its first `kept_levels` levels, other stored members stay.
-    JsonSet { document: Object<'a>, kept_levels: usize },
+    JsonSet {
+        document: Object<'a>,
+        kept_levels: usize,
+    },
     SetString(Value<'a>),
     AddMember(&'a str),
     RemoveMember(&'a str),
-    AddScored { member: &'a str, score: f64 },
+    AddScored {
+        member: &'a str,
+        score: f64,
+    },
     RemoveScored(&'a str),
-    Append { fields: Object<'a>, maxlen: Option<u32> },
+    Append {
+        fields: Object<'a>,
+        maxlen: Option<u32>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -40,8 +40,8 @@ pub enum RedisType {
 impl RedisConnection {
     pub const DEFAULT_PORT: u32 = 6379;
 
-    pub fn is_same_server(&self, other: &RedisConnection) -> bool {
-        let port = |of: &RedisConnection| of.port.as_ref().map_or(Self::DEFAULT_PORT.to_string(), Setting::to_string);
-        self.host == other.host && port(self) == port(other)
+    pub fn host_and_port(&self) -> String {
+        let port = self.port.as_ref().map_or(Self::DEFAULT_PORT.to_string(), Setting::to_string);
+        format!("{}:{port}", self.host.as_deref().unwrap_or_default())
     }
 }

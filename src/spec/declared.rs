@@ -166,3 +166,10 @@ impl Declared<PipelineSpec> {
         }
     }
 }
+
+impl Declared<JobSpec> {
+    /// The `*` job that an RDI folder has without saying so.
+    pub fn implicit_job() -> Self {
+        Declared::from_file("default".to_owned(), &serde_json::json!({"source": {"table": "*"}}))
+    }
+}

@@ -50,15 +50,31 @@ pub fn load(paths: &[PathBuf]) -> Result<Loaded, LoadError> {
     Ok(loaded)
 }
 
+/// The files that [`load`] may read for a path.
+pub fn files_of(path: &Path) -> Vec<PathBuf> {
+    let folders = [folder_of(path).to_owned(), folder_of(path).join("jobs")];
+    folders.iter().filter_map(|folder| files_in(folder).ok()).flatten().chain([path.to_owned()]).collect()
+}
+
+/// The RDI folder that has this file among its jobs.
+pub fn folder_around(job_file: &Path) -> Option<PathBuf> {
+    let jobs = std::path::absolute(job_file).ok()?.parent().filter(|folder| folder.ends_with("jobs"))?.to_owned();
+    jobs.parent().filter(|folder| CONFIG_FILES.iter().any(|name| folder.join(name).is_file())).map(Path::to_owned)
+}
+
+/// The path of a `config.yaml` stands for its folder, so that it never runs without its jobs.
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|_| CONFIG_FILES.iter().any(|name| path.ends_with(name))).unwrap_or(path)
+}
+
 fn belongs_to(job: &Declared<JobSpec>, pipeline: &Declared<PipelineSpec>) -> bool {
     let (Some(ours), Some(theirs)) = (&job.resource, &pipeline.resource) else { return false };
     let same_namespace = ours.namespace.as_ref().zip(theirs.namespace.as_ref()).is_none_or(|(a, b)| a == b);
     same_namespace && job.spec.pipeline.as_ref() == Some(&pipeline.name)
 }
 
-/// The path of a `config.yaml` stands for its folder, so that it never runs without its jobs.
 fn rdi_folder(path: &Path) -> Result<Option<Definition>, LoadError> {
-    let folder = path.parent().filter(|_| CONFIG_FILES.iter().any(|name| path.ends_with(name))).unwrap_or(path);
+    let folder = folder_of(path);
     let Some(config) = CONFIG_FILES.iter().map(|name| folder.join(name)).find(|file| file.is_file()) else {
         return Ok(None);
     };

@@ -6,6 +6,7 @@ mod declared;
 pub mod import;
 mod job;
 mod load;
+mod number_setting;
 mod pipeline;
 mod problem;
 mod processors;
@@ -20,7 +21,8 @@ pub mod yaml;
 pub use connection::RedisConnection;
 pub use declared::{Declared, Definition, Resource};
 pub use job::*;
-pub use load::{LoadError, Loaded, load};
+pub use load::{LoadError, Loaded, files_of, folder_around, load};
+pub use number_setting::NumberSetting;
 pub use pipeline::*;
 pub use problem::{FieldPath, Problem, Problems, Severity};
 pub use processors::*;
@@ -39,6 +41,9 @@ pub const RESERVED_ANNOTATION: &str = "rdi-operator.dev/reserved";
 /// Where a processor pod has its configuration and its Secrets.
 pub const CONFIG_MOUNT: &str = "/etc/rdi/config";
 pub const SECRETS_MOUNT: &str = "/etc/rdi/secrets";
+
+/// Jobs may not write under this prefix, which the pipelines keep their own state under.
+pub const OWN_KEY_PREFIX: &str = "rdi:v1:";
 
 pub type Json = serde_json::Value;
 pub type JsonMap = serde_json::Map<String, Json>;

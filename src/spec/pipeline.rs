@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{JsonMap, NoEffect, Processors, RedisConnection, Setting, Source};
 
@@ -47,6 +47,10 @@ pub struct PipelineSpec {
 impl PipelineSpec {
     pub fn state_connection(&self) -> Option<&RedisConnection> {
         self.state.as_ref().or(self.targets.get(DEFAULT_TARGET))?.connection.as_ref()
+    }
+
+    pub fn has_full_rows(&self) -> bool {
+        self.sources.values().all(|source| source.full_rows == Some(true))
     }
 
     /// The glob for the streams of the named source.
@@ -95,7 +99,7 @@ pub struct PodSettings {
     pub annotations: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
     /// As in a container.
     #[serde(default)]

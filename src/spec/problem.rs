@@ -76,7 +76,7 @@ impl Problem {
 
     /// Suggests the nearest known name, or else lists them all.
     pub fn choose_from(&mut self, given: &str, known: &[&str]) {
-        self.help(match crate::suggest::nearest(given, known.iter().copied()) {
+        self.help(match crate::wording::nearest(given, known.iter().copied()) {
             Some(nearest) => format!("did you mean {nearest}?"),
             None => format!("use one of: {}", known.join(", ")),
         });

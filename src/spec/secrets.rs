@@ -26,6 +26,17 @@ pub fn fill<E>(text: &str, mut value_of: impl FnMut(&str) -> Result<String, E>) 
     Ok(filled + &text[copied..])
 }
 
+pub fn names_in(text: &str) -> impl Iterator<Item = &str> {
+    REFERENCE.captures_iter(text).filter_map(|reference| Some(reference.get(1)?.as_str()))
+}
+
+/// Replaces each piece of text around the references by a reference, whose name `name_for` gives.
+pub fn replace_literals(text: &str, mut name_for: impl FnMut(&str) -> String) -> String {
+    let mut references = REFERENCE.find_iter(text).map(|reference| reference.as_str());
+    let mut replace = |piece: &str| if piece.is_empty() { String::new() } else { format!("${{{}}}", name_for(piece)) };
+    REFERENCE.split(text).map(|piece| replace(piece) + references.next().unwrap_or_default()).collect()
+}
+
 /// Calls `found` on each password or private key that a pipeline spells out.
 pub fn visit_literals(pipeline: &mut Json, found: &mut impl FnMut(&FieldPath, &mut Json)) {
     for (section, content) in pipeline.as_object_mut().into_iter().flatten().filter(|(section, _)| *section != "pod") {
@@ -41,7 +52,7 @@ fn visit(name: &str, value: &mut Json, path: &FieldPath, found: &mut impl FnMut(
         Json::Object(fields) => {
             return fields.iter_mut().for_each(|(name, value)| visit(name, value, &path.key(name), found));
         }
-        Json::String(text) if is_password => !REFERENCE.replace(text, "").is_empty(),
+        Json::String(text) if is_password => !REFERENCE.replace_all(text, "").is_empty(),
         Json::String(text) => text.contains("PRIVATE KEY-----") || URL_WITH_PASSWORD.is_match(text),
         other => is_password && other.is_number(),
     };

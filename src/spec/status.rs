@@ -1,1 +1,157 @@
+//! What the operator writes to `status`.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PipelineStatus {
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// Ready jobs of all jobs, such as `3/4`.
+    pub jobs: String,
+    /// The number of processor pods that exist.
+    pub replicas: i32,
+    /// The label selector of the processor pods.
+    pub selector: String,
+    /// The first few streams that are left alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parked_streams: Vec<ParkedStream>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct JobStatus {
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// The tables that the job selects.
+    pub table: String,
+    /// Changes that were written to Redis.
+    pub written: u64,
+    /// Changes that a filter dropped.
+    pub filtered: u64,
+    /// Changes that could not be written.
+    pub rejected: u64,
+    /// The last generation that changed what is written. Rows written before it keep their old shape.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reshaped_generation: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    /// The generation that this status describes.
+    pub observed_generation: i64,
+    /// The last generation that was valid, which is the one that processors are given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_generation: Option<i64>,
+    /// One word for the state.
+    pub phase: Phase,
+    /// The state in a sentence.
+    pub message: String,
+    /// The age of the oldest change that is waiting, such as `12s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<String>,
+    /// What is legal, and probably not what was meant.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// Ready, Reconciling, Stalled and Degraded.
+    pub conditions: Vec<Condition>,
+}
+
+impl Summary {
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == name)
+    }
+
+    /// Why it is ready, or is not.
+    pub fn reason(&self) -> &str {
+        self.condition("Ready").map_or("", |ready| &ready.reason)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Streaming,
+    Parked,
+    Suspended,
+    Invalid,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// Ready, Reconciling, Stalled or Degraded.
+    pub r#type: String,
+    /// True or False.
+    pub status: String,
+    /// The cause, in one word.
+    pub reason: String,
+    /// The cause, in a sentence.
+    pub message: String,
+    /// The generation that this condition describes.
+    pub observed_generation: i64,
+    /// When `status` last changed.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ParkedStream {
+    /// The stream's name.
+    pub stream: String,
+    /// The number of entries in it.
+    pub backlog: u64,
+    /// Why it is left alone.
+    pub message: String,
+}
+
+macro_rules! reasons {
+    ($($name:ident)*) => {
+        /// The `reason` of a condition or an Event. The manual gives the remedy for each.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Reason { $($name),* }
+
+        impl Reason {
+            pub const ALL: &[Reason] = &[$(Reason::$name),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Reason::$name => stringify!($name)),* }
+            }
+        }
+    };
+}
+
+reasons! {
+    Streaming Suspended Starting
+    InvalidSpec PipelineNotFound PipelineInvalid ConfigTooLarge ApplyFailed
+    ImagePullFailed Unschedulable Crashing OutOfMemory PodNotCreated ProcessorSilent
+    SecretMissing BadSetting AuthFailed Unreachable ServerRefuses NoJsonCommands EvictionPolicy ReplicaBehind Superseded
+    NoJob AmbiguousTable OwnedByAnother DeadLettersFull
+    RecordsRejected StaleKeys JobsNotReady
+    Releasing ReleaseFailed
+}
+
+impl Reason {
+    pub fn phase(self) -> Phase {
+        match self {
+            Reason::Streaming => Phase::Streaming,
+            Reason::Suspended => Phase::Suspended,
+            Reason::InvalidSpec => Phase::Invalid,
+            Reason::AmbiguousTable | Reason::OwnedByAnother | Reason::DeadLettersFull => Phase::Parked,
+            _ => Phase::Pending,
+        }
+    }
+
+    /// Whether someone must act. Otherwise waiting may be enough, as for a Secret that is still to be applied.
+    pub fn stalls(self) -> bool {
+        use Reason::{ApplyFailed, BadSetting, ConfigTooLarge, EvictionPolicy, NoJsonCommands, PipelineInvalid};
+        matches!(self.phase(), Phase::Invalid | Phase::Parked)
+            || matches!(
+                self,
+                PipelineInvalid | ConfigTooLarge | ApplyFailed | BadSetting | NoJsonCommands | EvictionPolicy
+            )
+    }
+}

@@ -8,7 +8,7 @@ use super::mend::Mended;
 use super::node::Node;
 use crate::expr::CompileError;
 use crate::record::OwnedValue;
-use crate::suggest::nearest;
+use crate::wording::nearest;
 
 pub fn compile(mended: &Mended, predicates: usize) -> Result<Node, CompileError> {
     let compiler = Compiler { mended, predicates };

@@ -9,7 +9,7 @@ use rusqlite::{Error, Statement};
 use super::database;
 use crate::expr::{CompileError, Read};
 use crate::record::{MAX_DEPTH, Path, Value};
-use crate::suggest::nearest;
+use crate::wording::nearest;
 
 /// Each mention costs one more compilation.
 const MAX_MENTIONS: usize = 2000;

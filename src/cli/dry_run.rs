@@ -1,0 +1,116 @@
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+
+use super::problems::Totals;
+use super::{Finding, input};
+use crate::engine::{self, Engine};
+use crate::preview::{Options, Preview, Previewer};
+use crate::record::{Op, parse_json};
+use crate::spec::{self, Declared, JobSpec, Loaded, Severity};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A job file, or a file with an RdiJob
+    #[arg(value_name = "JOB")]
+    file: PathBuf,
+    /// JSON Lines of rows or Debezium events [default: stdin]
+    #[arg(long, short, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Which job, if the file holds several
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// The job's pipeline, for its defaults [default: the file itself, or the RDI folder that it is in]
+    #[arg(long, value_name = "PATH")]
+    pipeline: Option<PathBuf>,
+    /// For plain rows: the primary key [default: id, or else the first column]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    key: Vec<String>,
+    /// For plain rows: the table [default: the first that the job names]
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    /// For plain rows: what happened to them
+    #[arg(long, default_value = "c", value_parser = ["r", "c", "u", "d"])]
+    op: String,
+    /// The JSON that every redis.lookup gets as its reply
+    #[arg(long, value_name = "JSON", default_value = "null")]
+    reply: String,
+    /// Prints one JSON object for each line of input
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
+    let Some((engine, job, full_rows)) = compile(args)? else { return Ok(Finding::Wrong) };
+    let arena = crate::record::Arena::new();
+    let options = Options {
+        key: &args.key,
+        table: args.table.as_deref(),
+        op: Op::from_code(&args.op).unwrap_or(Op::Create),
+        reply: parse_json(args.reply.as_bytes(), &arena).context("--reply cannot be read")?.into(),
+        full_rows,
+    };
+    let mut previewer = Previewer::new(&engine, &job, options).context("the job cannot run")?;
+    let reader: Box<dyn BufRead> = match args.input.as_ref().filter(|path| *path != "-") {
+        Some(path) => {
+            Box::new(BufReader::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?))
+        }
+        None => Box::new(io::stdin().lock()),
+    };
+    let (mut out, mut any_rejected) = (io::stdout().lock(), false);
+    for line in input::json_lines(reader, engine.settings.max_event_bytes()) {
+        let (number, json) = line.context("cannot read the input")?;
+        let preview = previewer.preview(number, json);
+        any_rejected |= preview.is_rejected();
+        if args.json { writeln!(out, "{}", serde_json::to_string(&preview)?)? } else { print(&preview, &mut out)? }
+    }
+    Ok(Finding::wrong_if(any_rejected))
+}
+
+/// Stdout holds only commands, so that it can be piped into redis-cli.
+fn print(preview: &Preview, out: &mut impl Write) -> io::Result<()> {
+    preview.remarks().iter().for_each(|remark| eprintln!("line {}: {remark}", preview.line));
+    preview.commands.iter().try_for_each(|command| writeln!(out, "{command}"))
+}
+
+/// Gives the engine, the job, and whether its pipeline's old rows are full.
+fn compile(args: &Args) -> anyhow::Result<Option<(Engine, Declared<JobSpec>, bool)>> {
+    let Loaded { definitions, lone_jobs } = spec::load(std::slice::from_ref(&args.file))?;
+    let mut jobs: Vec<_> = definitions.iter().flat_map(|definition| definition.jobs.clone()).chain(lone_jobs).collect();
+    jobs.retain(|job| args.job.as_ref().is_none_or(|name| job.name == *name));
+    let job = match <[_; 1]>::try_from(jobs) {
+        Ok([job]) => job,
+        Err(jobs) if jobs.is_empty() => bail!("{} holds no such job", args.file.display()),
+        Err(jobs) => bail!(
+            "choose one of the jobs with --job: {}",
+            jobs.iter().map(|job| &*job.name).collect::<Vec<_>>().join(", ")
+        ),
+    };
+    let definitions = match args.pipeline.clone().or_else(|| spec::folder_around(&args.file)) {
+        Some(path) => spec::load(&[path])?.definitions,
+        None => definitions,
+    };
+    let is_own = |name: &String| job.spec.pipeline.as_ref().is_none_or(|own| own == name);
+    let own = definitions.into_iter().find(|definition| definition.is_folder || is_own(&definition.pipeline.name));
+    let mut own = own.filter(|definition| definition.pipeline.is_readable());
+    let (engine, problems) = match &mut own {
+        Some(definition) => {
+            // The other jobs stay, since they decide whether this one's keys are parents. This one goes first, to win.
+            let file_of =
+                |job: &Declared<JobSpec>| job.origin.as_ref().and_then(|origin| origin.file.canonicalize().ok());
+            definition.jobs.retain(|other| {
+                other.name != job.name && (other.resource.is_some() || file_of(other) != file_of(&job))
+            });
+            definition.jobs.insert(0, job.clone());
+            let (engine, mut verdict) = engine::compile(definition);
+            (engine, verdict.jobs.swap_remove(0))
+        }
+        None if args.pipeline.is_some() => bail!("--pipeline does not lead to this job's pipeline"),
+        None => engine::compile_lone(&job),
+    };
+    Totals::default().print(&job, &problems, Severity::Warning, &mut io::stderr().lock())?;
+    let full_rows = own.is_some_and(|definition| definition.pipeline.spec.has_full_rows());
+    Ok((!problems.has_errors()).then_some((engine, job, full_rows)))
+}

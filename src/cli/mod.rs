@@ -1,0 +1,89 @@
+//! The command line: one file for each command.
+
+mod dry_run;
+mod eval;
+mod generate;
+mod import;
+mod input;
+mod operator;
+mod problems;
+mod release;
+mod run;
+mod runtime;
+mod validate;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Keeps Redis in step with a database.
+#[derive(Parser)]
+#[command(name = "rdi", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs the Kubernetes controllers
+    Operator(operator::Args),
+    /// Runs a pipeline
+    Run(run::Args),
+    /// Checks pipelines and jobs, without connecting
+    Validate(validate::Args),
+    /// Prints the Redis commands that a job makes of rows or Debezium events
+    DryRun(dry_run::Args),
+    /// Evaluates an expression on each JSON line of stdin
+    Eval(eval::Args),
+    /// Prints the manifests for an RDI folder
+    Import(import::Args),
+    /// Removes a stopped pipeline's own rdi: keys, so that another may take its streams
+    Release(release::Args),
+    /// Prints the CustomResourceDefinitions
+    Crds,
+    /// Prints a JSON Schema for editors
+    Schema { file: generate::FileKind },
+    /// Prints a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How a command ended, if it could run at all.
+#[derive(Clone, Copy, PartialEq)]
+enum Finding {
+    Fine,
+    Wrong,
+}
+
+impl Finding {
+    fn wrong_if(is_wrong: bool) -> Finding {
+        if is_wrong { Finding::Wrong } else { Finding::Fine }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Operator(args) => operator::run(args),
+        Command::Run(args) => run::run(&args),
+        Command::Validate(args) => validate::run(&args),
+        Command::DryRun(args) => dry_run::run(&args),
+        Command::Eval(args) => eval::run(&args),
+        Command::Import(args) => import::run(&args),
+        Command::Release(args) => release::run(&args),
+        Command::Crds => generate::crds(),
+        Command::Schema { file } => generate::schema(file),
+        Command::Completions { shell } => generate::completions(shell),
+    };
+    match result {
+        Ok(Finding::Fine) => ExitCode::SUCCESS,
+        Ok(Finding::Wrong) => ExitCode::from(1),
+        Err(error) => {
+            // Whoever closed the pipe, such as `head`, has seen enough.
+            if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
+                eprintln!("error: {error:#}");
+            }
+            ExitCode::from(2)
+        }
+    }
+}

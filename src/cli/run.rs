@@ -1,0 +1,99 @@
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use axum::routing::get;
+use axum::{Json, Router};
+
+use super::input::PipelineArgs;
+use super::{Finding, runtime};
+use crate::monitoring;
+use crate::processor::{self, Observed, Options};
+use crate::spec::{self, Definition};
+
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+/// As much as the main thread has, on which the same jobs were compiled to check them.
+const WORKER_STACK_BYTES: usize = 8 << 20;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// Exits once all that the sources held is written or rejected
+    #[arg(long)]
+    until_idle: bool,
+    /// Serves /status, /metrics and /healthz here
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Reads only this pod's share of the streams, counting from 0 up to the pipeline's replicas
+    #[arg(long, value_name = "INDEX", env = "RDI_REPLICA")]
+    replica: Option<u16>,
+    /// Takes up valid changes of PATH while running
+    #[arg(long, conflicts_with = "until_idle")]
+    watch: bool,
+    #[command(flatten)]
+    log: runtime::LogArgs,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
+    args.log.start();
+    runtime::block_on(async {
+        let mut termination = pin!(runtime::termination()?);
+        let mut seen = args.contents();
+        let Some(mut definition) = args.pipeline.load_valid()? else { return Ok(Finding::Wrong) };
+        let observed = Arc::new(Observed::new(&definition.pipeline.name));
+        if let Some(address) = args.listen {
+            let (for_status, for_metrics) = (Arc::clone(&observed), Arc::clone(&observed));
+            let status = get(move || std::future::ready(Json(for_status.report())));
+            monitoring::serve(address, Router::new().route("/status", status), move || for_metrics.metrics()).await?;
+        }
+        loop {
+            let (stop, stopped) = mpsc::channel();
+            let (done, mut result) = tokio::sync::oneshot::channel();
+            let (options, observed) = (args.options(), Arc::clone(&observed));
+            let work = move || done.send(processor::run(&definition, &options, &observed, &stopped));
+            std::thread::Builder::new().name("streams".into()).stack_size(WORKER_STACK_BYTES).spawn(work)?;
+            let next = tokio::select! {
+                result = &mut result => return Ok(finding(result?)),
+                () = &mut termination => None,
+                next = args.next_definition(&mut seen), if args.watch => Some(next),
+            };
+            drop(stop);
+            match (result.await?, next) {
+                (Ok(()), Some(next)) => definition = next,
+                (result, _) => return Ok(finding(result)),
+            }
+            tracing::info!("the configuration has changed");
+        }
+    })
+}
+
+fn finding(result: Result<(), impl std::fmt::Display>) -> Finding {
+    Finding::wrong_if(result.inspect_err(|trouble| tracing::error!("{trouble}")).is_err())
+}
+
+impl Args {
+    fn options(&self) -> Options {
+        let Args { replica, until_idle, .. } = *self;
+        Options { secrets: self.pipeline.secrets(), replica, until_idle, is_observed: self.listen.is_some() }
+    }
+
+    fn contents(&self) -> Vec<Vec<u8>> {
+        spec::files_of(&self.pipeline.path).iter().filter_map(|file| std::fs::read(file).ok()).collect()
+    }
+
+    async fn next_definition(&self, seen: &mut Vec<Vec<u8>>) -> Definition {
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            if std::mem::replace(seen, self.contents()) == *seen {
+                continue;
+            }
+            match self.pipeline.load_valid() {
+                Ok(Some(definition)) => return definition,
+                Ok(None) => tracing::warn!("the new configuration is invalid, so the old one keeps running"),
+                Err(error) => tracing::warn!("the old configuration keeps running: {error:#}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Writes statuses when they change, and Events when conditions do.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::runtime::events::{Event, EventType, Recorder};
+use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::apply::FIELD_MANAGER;
+use super::cache::resource;
+use crate::spec::status::{Condition, JobStatus, Phase, PipelineStatus, Reason, Summary};
+use crate::spec::{API_VERSION, JOB_KIND, Json, PIPELINE_KIND};
+use crate::wording::clipped;
+
+/// Figures alone are written no more often than this.
+const FIGURES_INTERVAL: Duration = Duration::from_secs(10);
+/// The API server's limit.
+const MAX_NOTE_BYTES: usize = 1024;
+
+pub(super) trait Status: Serialize + DeserializeOwned + Default + Clone + PartialEq {
+    const KIND: &'static str;
+
+    fn summary(&self) -> &Summary;
+
+    /// Without what changes all the time while data flows.
+    fn without_figures(&self) -> Self;
+}
+
+impl Status for PipelineStatus {
+    const KIND: &'static str = PIPELINE_KIND;
+
+    fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    fn without_figures(&self) -> Self {
+        let mut status = self.clone();
+        status.summary.lag = None;
+        status.parked_streams.iter_mut().for_each(|stream| stream.backlog = 0);
+        status
+    }
+}
+
+impl Status for JobStatus {
+    const KIND: &'static str = JOB_KIND;
+
+    fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    fn without_figures(&self) -> Self {
+        let summary = Summary { lag: None, ..self.summary.clone() };
+        JobStatus { summary, written: 0, filtered: 0, rejected: 0, ..self.clone() }
+    }
+}
+
+pub(super) struct Publisher {
+    client: Client,
+    recorder: Recorder,
+    /// By UID: statuses written within the last [`FIGURES_INTERVAL`], which the cache may not have yet.
+    recent: Mutex<HashMap<String, (Instant, String)>>,
+}
+
+impl Publisher {
+    pub fn new(client: Client) -> Publisher {
+        Publisher { recorder: Recorder::new(client.clone(), FIELD_MANAGER.into()), client, recent: Mutex::default() }
+    }
+
+    pub fn forget_old(&self) {
+        self.recent.lock().retain(|_, (written, _)| written.elapsed() < FIGURES_INTERVAL);
+    }
+
+    pub fn previous<S: Status>(&self, object: &DynamicObject) -> S {
+        match self.recent_of(object) {
+            Some(text) => serde_json::from_str(&text).unwrap_or_default(),
+            None => S::deserialize(&object.data["status"]).unwrap_or_default(),
+        }
+    }
+
+    fn recent_of(&self, object: &DynamicObject) -> Option<String> {
+        let recent = self.recent.lock();
+        let (written, text) = recent.get(object.metadata.uid.as_ref()?)?;
+        (written.elapsed() < FIGURES_INTERVAL).then(|| text.clone())
+    }
+
+    pub async fn publish<S: Status>(&self, object: &DynamicObject, status: &S) -> Result<(), kube::Error> {
+        let previous: S = self.previous(object);
+        if *status == previous
+            || self.recent_of(object).is_some() && status.without_figures() == previous.without_figures()
+        {
+            return Ok(());
+        }
+        let api = Api::<DynamicObject>::namespaced_with(
+            self.client.clone(),
+            &object.namespace().unwrap_or_default(),
+            &resource(S::KIND),
+        );
+        let body: Json =
+            json!({"apiVersion": API_VERSION, "kind": S::KIND, "metadata": {"uid": object.uid()}, "status": status});
+        match api
+            .patch_status(&object.name_any(), &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&body))
+            .await
+        {
+            // It is gone, or another of its name has taken its place.
+            Err(kube::Error::Api(refusal)) if refusal.is_not_found() || refusal.is_conflict() => return Ok(()),
+            result => result?,
+        };
+        self.recent.lock().insert(object.uid().unwrap_or_default(), (Instant::now(), body["status"].to_string()));
+        for (kind, condition) in news(previous.summary(), status.summary(), S::KIND) {
+            self.announce(object, S::KIND, kind, &condition.reason, &condition.message).await;
+        }
+        Ok(())
+    }
+
+    /// An Event is a courtesy, so one that cannot be written is only logged.
+    pub async fn announce(&self, object: &DynamicObject, kind: &str, type_: EventType, reason: &str, message: &str) {
+        let (name, namespace) = (object.name_any(), object.namespace());
+        tracing::info!(kind, namespace, name, reason, "{message}");
+        let note = Some(clipped(message, MAX_NOTE_BYTES).to_owned());
+        // The recorder folds Events of one reason and action into a series, which keeps the first one's note.
+        let action = format!("Reconcile{}", uuid::Uuid::new_v4().as_fields().0);
+        let event = Event { type_, reason: reason.to_owned(), note, action, secondary: None };
+        if let Err(error) = self.recorder.publish(&event, &object.object_ref(&resource(kind))).await {
+            tracing::debug!(kind, namespace, name, "cannot write an Event: {error}");
+        }
+    }
+}
+
+/// The conditions that are worth an Event. What befalls a whole pipeline is not repeated for each of its jobs.
+fn news<'s>(old: &Summary, new: &'s Summary, kind: &str) -> Vec<(EventType, &'s Condition)> {
+    let changed = |name| {
+        let is_same = |old: &Condition, new: &Condition| {
+            (&old.status, &old.reason, &old.message) == (&new.status, &new.reason, &new.message)
+        };
+        new.condition(name).filter(|new| !old.condition(name).is_some_and(|old| is_same(old, new)))
+    };
+    let ready = changed("Ready").filter(|ready| match new.phase {
+        Phase::Invalid | Phase::Parked => true,
+        _ => kind == PIPELINE_KIND && ready.reason != Reason::Starting.name(),
+    });
+    let type_ =
+        if matches!(new.phase, Phase::Streaming | Phase::Suspended) { EventType::Normal } else { EventType::Warning };
+    let degraded = changed("Degraded").filter(|degraded| degraded.status == "True");
+    ready
+        .map(|ready| (type_, ready))
+        .into_iter()
+        .chain(degraded.map(|degraded| (EventType::Warning, degraded)))
+        .collect()
+}

@@ -1,0 +1,222 @@
+//! The two controllers. The pipeline's writes the statuses of its jobs too; the job's is for jobs with no pipeline.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::DynamicObject;
+use kube::runtime::controller::{Action, Config as ControllerConfig, Controller};
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::Mutex;
+
+use super::accept::{Accepted, Ruling, accept};
+use super::apply::{self, Applied, ApplyError};
+use super::build::{Builder, PIPELINE_LABEL};
+use super::cache::{self, Cache, resource};
+use super::config::Manifest;
+use super::metrics::Metrics;
+use super::observe::Observer;
+use super::publish::Publisher;
+use super::status::{self, Situation};
+use super::{Options, finalize, health};
+use crate::engine;
+use crate::server::Trouble;
+use crate::spec::status::{Phase, Reason};
+use crate::spec::{Declared, JOB_KIND, PIPELINE_KIND};
+
+/// Objects that are applied together roll the pods once.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+const CONCURRENT_PIPELINES: u16 = 8;
+const CONCURRENT_STATUS_WRITES: usize = 4;
+const SOON: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(3);
+
+pub(super) struct Context {
+    pub client: Client,
+    pub options: Options,
+    pub cache: Cache,
+    pub publisher: Publisher,
+    observer: Observer,
+    metrics: Arc<Metrics>,
+    /// By the pipeline's UID.
+    memos: Mutex<HashMap<String, Memo>>,
+}
+
+/// Spares an unchanged pipeline from being compiled and applied again. It is also newer than the cached ConfigMap.
+#[derive(Clone)]
+struct Memo {
+    /// The UID and the generation of the pipeline and each job.
+    inputs: Vec<(Option<String>, Option<i64>)>,
+    accepted: Arc<Accepted>,
+    applied: Option<Applied>,
+    /// When the pipeline was last changed, or had all its pods.
+    settled: Timestamp,
+}
+
+pub(super) async fn run_controllers(client: Client, options: Options, metrics: Arc<Metrics>) {
+    let namespace = options.namespace.as_deref();
+    let custom = |kind| match namespace {
+        Some(namespace) => Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource(kind)),
+        None => Api::all_with(client.clone(), &resource(kind)),
+    };
+    let ours = || watcher::Config::default().labels(PIPELINE_LABEL);
+    let (pipelines, pipeline_events) =
+        cache::reflect(custom(PIPELINE_KIND), resource(PIPELINE_KIND), Default::default());
+    let (jobs, job_events) = cache::reflect(custom(JOB_KIND), resource(JOB_KIND), Default::default());
+    let (config_maps, config_map_events) = cache::reflect(built_in(&client, namespace), (), ours());
+    let (stateful_sets, stateful_set_events) = cache::reflect(built_in(&client, namespace), (), ours());
+    let (pods, pod_events) = cache::reflect(built_in(&client, namespace), (), ours());
+    let cache = Cache { pipelines, jobs, config_maps, stateful_sets, pods };
+    metrics.step_up(cache.clone());
+    tracing::info!(namespace, "watching pipelines and jobs");
+
+    // Both controllers learn of jobs and pipelines from the same watches, so that they agree on whose a job is.
+    let (to_jobs, job_triggers) = futures::channel::mpsc::unbounded();
+    let (for_pipelines, of_pipelines) = (to_jobs.clone(), cache.clone());
+    let pipeline_events = pipeline_events.inspect_ok(move |pipeline| {
+        if of_pipelines.is_gone(pipeline) {
+            of_pipelines.job_refs_of(pipeline).into_iter().for_each(|job| drop(for_pipelines.unbounded_send(job)));
+        }
+    });
+    let job_events = job_events.inspect_ok(move |job| drop(to_jobs.unbounded_send(cache::job_ref(job))));
+
+    let (publisher, observer) = (Publisher::new(client.clone()), Observer::new());
+    let context = Arc::new(Context {
+        client,
+        options,
+        cache: cache.clone(),
+        publisher,
+        observer,
+        metrics,
+        memos: Mutex::default(),
+    });
+    let config = ControllerConfig::default().debounce(DEBOUNCE).concurrency(CONCURRENT_PIPELINES);
+    let pipelines = Controller::for_stream_with(pipeline_events, cache.pipelines, resource(PIPELINE_KIND))
+        .watches_stream_with(job_events, |job| cache::pipeline_of_job(&job), resource(JOB_KIND))
+        .watches_stream(config_map_events, |part| cache::pipeline_of_part(&part))
+        .watches_stream(stateful_set_events, |part| cache::pipeline_of_part(&part))
+        .watches_stream(pod_events, |part| cache::pipeline_of_part(&part))
+        .with_config(config.clone())
+        .run(|pipeline, context| measured(PIPELINE_KIND, pipeline, context), retry, Arc::clone(&context));
+    let jobs = Controller::for_stream_with(stream::pending(), cache.jobs, resource(JOB_KIND))
+        .reconcile_on(job_triggers)
+        .with_config(config)
+        .run(|job, context| measured(JOB_KIND, job, context), retry, context);
+    let log = async |result| {
+        if let Err(kube::runtime::controller::Error::QueueError(error)) = result {
+            tracing::warn!("cannot watch: {error}");
+        }
+    };
+    stream::select(pipelines, jobs).for_each(log).await;
+}
+
+fn built_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+    client: &Client,
+    namespace: Option<&str>,
+) -> Api<K> {
+    namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
+}
+
+async fn measured(kind: &str, object: Arc<DynamicObject>, context: Arc<Context>) -> Result<Action, kube::Error> {
+    // With half a cache, a running job would look deleted.
+    if !context.cache.wait_until_filled().await {
+        return Ok(Action::await_change());
+    }
+    let started = Instant::now();
+    let result =
+        if kind == JOB_KIND { context.reconcile_job(&object).await } else { context.reconcile_pipeline(&object).await };
+    context.metrics.count_reconcile(kind, result.is_ok(), started.elapsed());
+    result
+}
+
+fn retry(object: Arc<DynamicObject>, error: &kube::Error, _: Arc<Context>) -> Action {
+    if matches!(error, kube::Error::Api(refusal) if refusal.is_conflict()) {
+        return Action::requeue(DEBOUNCE);
+    }
+    tracing::warn!(namespace = object.namespace(), name = object.name_any(), "will try again: {error}");
+    Action::requeue(POLL_INTERVAL)
+}
+
+impl Context {
+    async fn reconcile_job(&self, job: &DynamicObject) -> Result<Action, kube::Error> {
+        let pipeline = cache::pipeline_of_job(job).and_then(|pipeline| self.cache.pipelines.get(&pipeline));
+        if pipeline.is_none() {
+            let ruling = Ruling::of(&engine::compile_lone(&Declared::from_manifest(&Manifest::of(job, JOB_KIND).0)).1);
+            let status = status::of_orphan(job, &ruling, &self.publisher.previous(job), Timestamp::now());
+            self.publisher.publish(job, &status).await?;
+        }
+        // A watch that was broken off does not tell what was deleted meanwhile.
+        Ok(Action::requeue(Duration::from_secs(300)))
+    }
+
+    async fn reconcile_pipeline(&self, pipeline: &DynamicObject) -> Result<Action, kube::Error> {
+        self.publisher.forget_old();
+        let jobs = self.cache.jobs_of(pipeline);
+        let mut memo = self.accept(pipeline, &jobs);
+        let (accepted, now) = (Arc::clone(&memo.accepted), Timestamp::now());
+        let mut reports = Vec::new();
+        let mut pods = self.cache.pods_of(pipeline);
+        pods.retain(|pod| pod.name_any() != super::build::release_name(pipeline));
+        let pod_count = pods.len();
+
+        let trouble = if let Some(since) = &pipeline.metadata.deletion_timestamp {
+            if finalize::finalize(self, pipeline, &accepted, since.0).await? {
+                return Ok(Action::await_change());
+            }
+            Some(Trouble::new(Reason::Releasing, "the pipeline is being deleted, and its rdi: keys are being removed"))
+        } else if let Some(running) = &accepted.running {
+            finalize::guard(self, pipeline, &accepted).await?;
+            let builder = Builder { pipeline, running, options: &self.options };
+            let refusal = match apply::apply(self, &builder, memo.applied.take()).await {
+                Ok(applied) => memo.applied.replace(applied).and(None),
+                Err(ApplyError::Kube(error)) => return Err(error),
+                Err(refusal) => Some(Trouble::new(Reason::ApplyFailed, refusal.to_string())),
+            };
+            if pod_count >= builder.replicas().into() {
+                memo.settled = now;
+            }
+            let seen = self.observer.observe(pods).await;
+            reports = seen.iter().filter_map(|seen| seen.report.clone()).collect();
+            refusal.or_else(|| health::trouble_of(&seen, builder.replicas(), memo.settled, now))
+        } else {
+            None
+        };
+        self.memos.lock().insert(pipeline.uid().unwrap_or_default(), memo);
+
+        let reports = reports.iter().map(Arc::as_ref).collect();
+        let situation = Situation { pipeline, accepted: &accepted, trouble, reports, pods: pod_count, now };
+        let statuses: Vec<_> = jobs.iter().map(|job| situation.of_job(job, &self.publisher.previous(job))).collect();
+        let own = situation.of_pipeline(&statuses, &self.publisher.previous(pipeline));
+        let writes: Vec<_> =
+            jobs.iter().zip(&statuses).map(|(job, status)| self.publisher.publish(job, status)).collect();
+        let written: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENT_STATUS_WRITES).collect().await;
+        self.publisher.publish(pipeline, &own).await?;
+        written.into_iter().collect::<Result<(), _>>()?;
+        Ok(Action::requeue(if own.summary.phase == Phase::Pending { SOON } else { POLL_INTERVAL }))
+    }
+
+    fn accept(&self, pipeline: &DynamicObject, jobs: &[Arc<DynamicObject>]) -> Memo {
+        let objects = std::iter::once(pipeline).chain(jobs.iter().map(Arc::as_ref));
+        let inputs: Vec<_> = objects.map(|object| (object.uid(), object.metadata.generation)).collect();
+        let mut memos = self.memos.lock();
+        let uid = pipeline.uid().unwrap_or_default();
+        let (previous, applied) = match memos.get(&uid) {
+            Some(memo) if memo.inputs == inputs => return memo.clone(),
+            Some(memo) => (memo.accepted.running.as_ref().map(|running| running.text.clone()), memo.applied.clone()),
+            None => {
+                let alive: Vec<_> = self.cache.pipelines.state().iter().filter_map(|other| other.uid()).collect();
+                memos.retain(|other, _| alive.contains(other));
+                (apply::stored_config(self, pipeline), None)
+            }
+        };
+        let jobs = jobs.iter().map(|job| Manifest::of(job, JOB_KIND)).collect();
+        let accepted = Arc::new(accept(Manifest::of(pipeline, PIPELINE_KIND), jobs, previous.as_deref()));
+        let memo = Memo { inputs, accepted, applied, settled: Timestamp::now() };
+        memos.insert(uid, memo.clone());
+        memo
+    }
+}

@@ -1,0 +1,222 @@
+//! Shows what a job would do with one line of input, by the same path that a processor takes and with no server.
+
+use std::convert::Infallible;
+use std::fmt::{self, Write};
+
+use redis::{Arg, Cmd};
+use serde::Serialize;
+
+use crate::engine::{Engine, JobId, Rejection, Route};
+use crate::record::{Arena, Change, Object, OldRow, Op, OwnedValue, Position, Table, Value, parse_json};
+use crate::source::debezium::{Decoder, Event};
+use crate::spec::{DEFAULT_TARGET, Declared, JobSource, JobSpec, Names};
+use crate::target::Speller;
+
+pub struct Options<'o> {
+    /// The primary key, the table and the opcode of plain rows.
+    pub key: &'o [String],
+    pub table: Option<&'o str>,
+    pub op: Op,
+    pub reply: OwnedValue,
+    pub full_rows: bool,
+}
+
+pub struct Previewer<'p> {
+    engine: &'p Engine,
+    job: JobId,
+    source: JobSource,
+    options: Options<'p>,
+    speller: Speller,
+}
+
+#[derive(Serialize)]
+pub struct Preview {
+    pub line: usize,
+    /// `written`, `filtered`, `rejected` or `skipped`.
+    outcome: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lookups: Vec<Command>,
+    pub commands: Vec<Command>,
+}
+
+#[derive(Serialize)]
+pub struct Command {
+    connection: String,
+    args: Vec<String>,
+}
+
+impl<'p> Previewer<'p> {
+    pub fn new(engine: &'p Engine, job: &Declared<JobSpec>, options: Options<'p>) -> Option<Self> {
+        let source = job.spec.source.clone()?;
+        Some(Previewer { engine, job: engine.job_named(&job.name)?, source, options, speller: Speller::default() })
+    }
+
+    pub fn preview(&mut self, line: usize, json: Result<Vec<u8>, String>) -> Preview {
+        let (engine, arena) = (self.engine, Arena::new());
+        let empty =
+            Preview { line, outcome: "written", step: None, reason: None, lookups: Vec::new(), commands: Vec::new() };
+        let change = match json.and_then(|json| self.decode(&json, &arena)) {
+            Ok(Ok(change)) => change,
+            Ok(Err(reason)) => return Preview { outcome: "skipped", reason: Some(reason), ..empty },
+            Err(reason) => return empty.rejected(Rejection::new("decode", reason)),
+        };
+        let mut preview = empty;
+        let Ok(mut outcomes) = engine.process(&[(self.job, change)], &arena, |requests| {
+            let asked =
+                requests.iter().map(|request| (request.target, redis::cmd(request.command).arg(request.args).take()));
+            preview
+                .lookups
+                .extend(asked.map(|(target, command)| Command::new(&engine.settings.targets[target], &command)));
+            Ok::<_, Infallible>(vec![Ok(self.options.reply.copy_into(&arena)); requests.len()])
+        });
+        match outcomes.pop() {
+            Some(Ok(processed)) => {
+                for write in processed.writes {
+                    let connection = &engine.settings.targets[write.target];
+                    self.speller
+                        .spell(write, false, &mut |command| preview.commands.push(Command::new(connection, command)));
+                }
+                let Some(filter) = processed.filtered_by else { return preview };
+                let reason = Some("the filter's expression gave null, false, 0 or something empty".to_owned());
+                Preview { outcome: "filtered", step: Some(filter.to_owned()), reason, ..preview }
+            }
+            Some(Err(rejection)) => preview.rejected(rejection),
+            None => preview,
+        }
+    }
+
+    /// Gives the change, or why there is none for this job, or else why the line is bad.
+    fn decode<'a>(&self, json: &[u8], arena: &'a Arena) -> Result<Result<Change<'a>, String>, String> {
+        let line = parse_json(json, arena).map_err(|error| error.to_string())?;
+        // Kafka's tools print a key and a value as JSON text inside JSON.
+        let opened = |part| match line.get(part).into() {
+            Value::Text("default") => Value::Null,
+            Value::Text(text) => parse_json(text.as_bytes(), arena).unwrap_or(text.into()),
+            other => other,
+        };
+        let is_tombstone =
+            opened("value").is_null() && opened("key").as_object().is_some() && line.get("value").is_some();
+        let (key, value) = match line {
+            _ if is_event(opened("value")) || is_tombstone => (line.get("key").map(|_| opened("key")), opened("value")),
+            _ if is_event(line) || line.is_null() => (None, line),
+            Value::Object(row) => return self.plain(row, arena).map(Ok),
+            other => return Err(format!("expected a row or a Debezium event, found {}", other.type_name())),
+        };
+        let decoder = Decoder { max_event_bytes: usize::MAX, full_rows: self.options.full_rows };
+        let mut change = match decoder
+            .decode(Ok(key.into()), value, Position::default(), arena)
+            .map_err(|bad| bad.reason)?
+        {
+            Event::Change(change) => change,
+            Event::Truncate(table) => return Ok(Err(format!("{table} was truncated; its keys stay, and are stale"))),
+            Event::NoChange => return Ok(Err("the event is a tombstone, a heartbeat or other news".to_owned())),
+        };
+        if key.is_none() {
+            change.key = Some(self.key_of(change.after.or(change.before).unwrap_or_default(), arena)?);
+        }
+        Ok(match self.engine.route(&change.table) {
+            Route::To(job) | Route::Ambiguous(job, _) if job == self.job => Ok(change),
+            _ => Err(format!("the job does not take the table {}", change.table)),
+        })
+    }
+
+    fn plain<'a>(&self, row: Object<'a>, arena: &'a Arena) -> Result<Change<'a>, String> {
+        let first = |names: &Option<Names>| {
+            let name = names.as_ref()?.as_slice().iter().find(|name| *name != "*" && !name.starts_with("regex:"))?;
+            Some(&*arena.alloc_str(name))
+        };
+        let name =
+            self.options.table.map(|name| &*arena.alloc_str(name)).or(first(&self.source.table)).unwrap_or("table");
+        let (op, JobSource { server_name, db, schema, .. }) = (self.options.op, &self.source);
+        Ok(Change {
+            op,
+            table: Table { server: first(server_name), db: first(db), schema: first(schema), name },
+            key: Some(self.key_of(row, arena)?),
+            before: Some(row).filter(|_| op == Op::Delete),
+            after: Some(row).filter(|_| op != Op::Delete),
+            old_row: OldRow::Complete,
+            vanished: &[],
+            position: Position::default(),
+        })
+    }
+
+    fn key_of<'a>(&self, row: Object<'a>, arena: &'a Arena) -> Result<Object<'a>, String> {
+        if self.options.key.is_empty() {
+            return Ok(Object::collect(row.iter().find(|(name, _)| *name == "id").or(row.iter().next()), arena));
+        }
+        let column =
+            |name: &String| row.iter().find(|(other, _)| other == name).ok_or(format!("the row has no column {name}"));
+        Ok(Object::with_last_values(&self.options.key.iter().map(column).collect::<Result<Vec<_>, _>>()?, arena))
+    }
+}
+
+fn is_event(value: Value) -> bool {
+    let envelope = value.get("schema").and(value.get("payload")).unwrap_or(value);
+    let has_row = envelope.get("after").or(envelope.get("before")).is_some();
+    envelope.get("source").and_then(Value::as_object).is_some() && envelope.get("op").or(envelope.get("ddl")).is_some()
+        || has_row && envelope.get("op").is_some()
+}
+
+impl Preview {
+    fn rejected(self, Rejection { step, reason }: Rejection) -> Preview {
+        Preview { outcome: "rejected", step: Some(step), reason: Some(reason), ..self }
+    }
+
+    pub fn is_rejected(&self) -> bool {
+        self.outcome == "rejected"
+    }
+
+    /// What the commands alone do not tell.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks: Vec<_> =
+            self.lookups.iter().map(|lookup| format!("looks up {lookup}, and takes --reply as the answer")).collect();
+        let step = self.step.as_ref().map(|step| format!(" at {step}")).unwrap_or_default();
+        remarks.extend(self.reason.as_ref().map(|reason| format!("{}{step}: {reason}", self.outcome)));
+        let elsewhere = self.commands.iter().enumerate().filter(|(_, command)| command.connection != DEFAULT_TARGET);
+        remarks.extend(
+            elsewhere.map(|(at, command)| format!("command {} goes to the connection {}", at + 1, command.connection)),
+        );
+        if remarks.is_empty() && self.commands.is_empty() {
+            remarks.push("there is nothing to write".to_owned());
+        }
+        remarks
+    }
+}
+
+impl Command {
+    fn new(connection: &str, command: &Cmd) -> Command {
+        let text =
+            |arg| if let Arg::Simple(bytes) = arg { Some(String::from_utf8_lossy(bytes).into_owned()) } else { None };
+        Command { connection: connection.to_owned(), args: command.args_iter().filter_map(text).collect() }
+    }
+}
+
+/// On one line, quoted as redis-cli reads it.
+impl fmt::Display for Command {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, arg) in self.args.iter().enumerate() {
+            out.write_str(if index > 0 { " " } else { "" })?;
+            if !arg.is_empty()
+                && !arg
+                    .contains(|letter: char| letter.is_whitespace() || letter.is_control() || "\"'\\".contains(letter))
+            {
+                out.write_str(arg)?;
+            } else if arg.contains('"') && !arg.contains(|letter: char| letter.is_control() || "'\\".contains(letter)) {
+                write!(out, "'{arg}'")?;
+            } else {
+                out.write_char('"')?;
+                arg.chars().try_for_each(|letter| match letter {
+                    '"' | '\\' | '\n' | '\r' | '\t' => write!(out, "{}", letter.escape_default()),
+                    _ if letter.is_ascii_control() => write!(out, "\\x{:02x}", u32::from(letter)),
+                    _ => out.write_char(letter),
+                })?;
+                out.write_char('"')?;
+            }
+        }
+        Ok(())
+    }
+}

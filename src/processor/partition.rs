@@ -1,0 +1,164 @@
+//! The streams of one processor, and how much of each is read next.
+
+use std::collections::BTreeMap;
+
+use sha1::{Digest, Sha1};
+
+use crate::record::Position;
+use crate::server::Trouble;
+
+/// A read asks for entries by number, so their size is guessed from the last ones.
+const BATCH_BYTES: usize = 4 << 20;
+const LEAST_WINDOW: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Partition {
+    /// The index of its source.
+    pub source: usize,
+    /// The job that it last fed, or nothing.
+    pub job: String,
+    /// Its first entry, as far as is known.
+    pub head: Option<Position>,
+    pub parked: Option<Trouble>,
+    /// Why it was last said to be parked, so that each try does not fill the log.
+    pub last_logged: Option<Trouble>,
+    /// Whether a parked stream is to be tried again.
+    pub is_due: bool,
+    /// Once it is claimed: for each target, the last entry that it has had and that is still in the stream.
+    pub claimed: Option<Vec<Option<Position>>>,
+    /// How many entries to read. Zero for a quiet stream.
+    window: usize,
+    entry_bytes: usize,
+    last_turn: u64,
+}
+
+pub(super) struct Partitions {
+    pub by_stream: BTreeMap<String, Partition>,
+    /// This pod's number, and the number of pods.
+    share: (u16, u16),
+    turn: u64,
+}
+
+/// The streams of the next read.
+pub(super) struct Schedule<'p> {
+    pub busy: Vec<(&'p str, usize)>,
+    pub quiet: Vec<&'p str>,
+}
+
+impl Partitions {
+    pub fn new(share: (u16, u16)) -> Partitions {
+        Partitions { by_stream: BTreeMap::new(), share, turn: 0 }
+    }
+
+    /// Does nothing for another pod's stream. A stream that two sources match stays with the one that found it first.
+    pub fn add(&mut self, stream: String, source: usize, job: String) {
+        if pod_of(&stream, self.share.1) == self.share.0 {
+            self.by_stream.entry(stream).or_insert(Partition { source, job, ..Partition::default() });
+        }
+    }
+
+    pub fn get(&mut self, stream: &str) -> &mut Partition {
+        self.by_stream.entry(stream.to_owned()).or_default()
+    }
+
+    /// Busy streams take turns, as many as fill a batch.
+    pub fn schedule(&mut self, batch_size: usize) -> Schedule<'_> {
+        self.turn += 1;
+        let readable =
+            self.by_stream.iter_mut().filter(|(_, partition)| partition.parked.is_none() || partition.is_due);
+        let (mut busy, quiet): (Vec<_>, Vec<_>) = readable.partition(|(_, partition)| partition.window > 0);
+        busy.sort_by_key(|(_, partition)| partition.last_turn);
+        let (mut entries, mut bytes) = (0, 0);
+        let mut schedule = Schedule { busy: Vec::new(), quiet: Vec::new() };
+        for (stream, partition) in busy {
+            if entries >= batch_size || bytes >= BATCH_BYTES {
+                break;
+            }
+            let count = partition.window.min(batch_size);
+            (entries, bytes) = (entries + count, bytes + count * partition.entry_bytes);
+            partition.start_turn(self.turn);
+            schedule.busy.push((stream, count));
+        }
+        for (stream, partition) in quiet {
+            partition.start_turn(self.turn);
+            schedule.quiet.push(stream);
+        }
+        schedule
+    }
+
+    /// Whether a busy stream had to wait for its turn in the last schedule, or has been read since.
+    pub fn any_busy(&self) -> bool {
+        self.by_stream.values().any(|partition| partition.window > 0)
+    }
+
+    /// After a failure, everything is claimed again and read with care.
+    pub fn reset(&mut self) {
+        for partition in self.by_stream.values_mut() {
+            (partition.claimed, partition.window) = (None, 0);
+        }
+    }
+}
+
+impl Partition {
+    /// Counts as empty until the read says otherwise.
+    fn start_turn(&mut self, turn: u64) {
+        (self.last_turn, self.window, self.head, self.parked, self.is_due) = (turn, 0, None, None, false);
+    }
+
+    /// The window grows step by step, so that a stream of huge entries is noticed before many are asked for.
+    pub fn note_read(&mut self, first: Position, count: usize, bytes: usize) {
+        self.head = Some(first);
+        self.entry_bytes = bytes / count.max(1);
+        self.window = (count * 2).max(LEAST_WINDOW).min(BATCH_BYTES / self.entry_bytes.max(1)).max(1);
+    }
+
+    /// Only so many entries could be dealt with at once.
+    pub fn narrow_to(&mut self, count: usize) {
+        self.window = self.window.min(count.max(1));
+    }
+
+    pub fn park(&mut self, at: Position, why: Trouble) {
+        (self.head, self.parked, self.window) = (Some(at), Some(why), 0);
+    }
+}
+
+/// All pods must agree on this, also across releases, or a stream would go unread while they roll.
+fn pod_of(stream: &str, pods: u16) -> u16 {
+    let [high, low, ..]: [u8; 20] = Sha1::digest(stream).into();
+    u16::from_be_bytes([high, low]) % pods.max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_streams(share: (u16, u16), count: usize) -> Partitions {
+        let mut partitions = Partitions::new(share);
+        (0..count).for_each(|number| partitions.add(format!("s{number}"), 0, String::new()));
+        partitions
+    }
+
+    #[test]
+    fn each_stream_has_one_pod() {
+        let shares = [0, 1, 2].map(|pod| with_streams((pod, 3), 60).by_stream.len());
+        assert_eq!(shares, [21, 20, 19]);
+    }
+
+    #[test]
+    fn busy_streams_take_turns() {
+        let mut partitions = with_streams((0, 1), 3);
+        let mut served = Vec::new();
+        for _ in 0..4 {
+            partitions.by_stream.values_mut().for_each(|partition| partition.note_read(Position::default(), 100, 100));
+            served.extend(partitions.schedule(200).busy.iter().map(|(stream, _)| stream.to_string()));
+        }
+        assert_eq!(served, ["s0", "s1", "s2", "s0"]);
+    }
+
+    #[test]
+    fn huge_entries_are_read_one_at_a_time() {
+        let mut partitions = with_streams((0, 1), 2);
+        partitions.by_stream.values_mut().for_each(|partition| partition.note_read(Position::default(), 1, 16 << 20));
+        assert_eq!(partitions.schedule(2000).busy, [("s0", 1)]);
+    }
+}

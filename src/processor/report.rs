@@ -1,0 +1,100 @@
+//! What a processor answers on `/status`. The operator reads it, also from pods of the release before its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Engine;
+use crate::server::Trouble;
+use crate::spec::Definition;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    /// Of the pipeline that is running.
+    pub generation: i64,
+    /// Whether all servers have been reached since the start.
+    pub has_started: bool,
+    /// Whether `state` has been reached, so that the counts and the streams are known.
+    pub has_counts: bool,
+    pub trouble: Option<Trouble>,
+    /// The entry with an empty name has the rejected events whose table could not be read.
+    pub jobs: BTreeMap<String, JobReport>,
+    /// The streams of this pod.
+    pub streams: Vec<StreamReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobReport {
+    pub uid: Option<String>,
+    pub generation: i64,
+    /// Of all pods, since the pipeline was made.
+    pub counts: BTreeMap<String, u64>,
+    pub warnings: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StreamReport {
+    pub name: String,
+    /// The job that it last fed, or nothing.
+    pub job: String,
+    pub backlog: u64,
+    /// When its first entry was added, in milliseconds since 1970.
+    pub waiting_since: Option<u64>,
+    pub dead_letters: u64,
+    /// Why it is left alone.
+    pub parked: Option<Trouble>,
+}
+
+/// What became of a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Counted {
+    Written,
+    Filtered,
+    Rejected,
+    Truncated,
+    /// No job selects it, and its source says to drop such changes.
+    Discarded,
+    /// It was pushed out of a full dead-letter stream.
+    Evicted,
+}
+
+impl Counted {
+    pub fn name(self) -> &'static str {
+        match self {
+            Counted::Written => "written",
+            Counted::Filtered => "filtered",
+            Counted::Rejected => "rejected",
+            Counted::Truncated => "truncated",
+            Counted::Discarded => "discarded",
+            Counted::Evicted => "evicted",
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn starting(definition: &Definition, engine: &Engine) -> Report {
+        let running = definition.jobs.iter().filter(|job| engine.job_named(&job.name).is_some());
+        let jobs = running.map(|job| {
+            let uid = job.resource.as_ref().and_then(|resource| resource.uid.clone());
+            (job.name.clone(), JobReport { uid, generation: job.generation(), ..JobReport::default() })
+        });
+        Report { generation: definition.pipeline.generation(), jobs: jobs.collect(), ..Report::default() }
+    }
+}
+
+impl JobReport {
+    pub fn count(&self, outcome: Counted) -> u64 {
+        self.counts.get(outcome.name()).copied().unwrap_or_default()
+    }
+}
+
+impl StreamReport {
+    /// A stream that no job takes is not behind.
+    pub fn lag_in_milliseconds(&self, now: jiff::Timestamp) -> u64 {
+        let since = self.waiting_since.filter(|_| !self.job.is_empty());
+        since.map_or(0, |since| now.as_millisecond().unsigned_abs().saturating_sub(since))
+    }
+}

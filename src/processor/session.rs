@@ -1,0 +1,197 @@
+//! One set of connections, for as long as nothing fails.
+
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use super::lot::Lot;
+use super::tuning::Tuning;
+use super::worker::{Ending, Worker, is_stopped};
+use crate::record::Arena;
+use crate::server::{Server, Trouble};
+use crate::source::streams::{Claim, Entry, Reader, Streams};
+use crate::spec::status::Reason;
+use crate::target::Target;
+
+/// How long one read waits for an entry. It bounds how late a signal or a new stream is noticed, and not the lag.
+const READ_WAIT: Duration = Duration::from_millis(250);
+const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+/// An arena that one huge batch made larger than this is not kept.
+const KEPT_ARENA_BYTES: usize = 32 << 20;
+
+pub(super) struct Session<'s, 'w> {
+    pub worker: &'s mut Worker<'w>,
+    pub tuning: Tuning,
+    pub streams: Streams,
+    pub reader: Reader,
+    /// Those that some job uses.
+    pub targets: Vec<Target>,
+}
+
+impl<'s, 'w> Session<'s, 'w> {
+    pub fn open(worker: &'s mut Worker<'w>) -> Result<Self, Trouble> {
+        let secrets = &worker.options.secrets;
+        let tuning = Tuning::resolve(&worker.engine.settings.processors, secrets)?;
+        let server =
+            Server::connect("the state server", &worker.spec.state_connection().cloned().unwrap_or_default(), secrets)?;
+        let mut streams = Streams { server, keys: worker.keys.clone() };
+        streams.refuse_eviction()?;
+        let process = *worker.process.get_or_insert(streams.time_in_microseconds()?);
+        for (source, (discovery, _)) in worker.sources.iter().enumerate() {
+            discovery
+                .remembered(&mut streams)?
+                .into_iter()
+                .for_each(|(stream, job)| worker.partitions.add(stream, source, job));
+        }
+        let mut readable = streams.are_readable(worker.partitions.by_stream.keys().cloned())?.into_iter();
+        worker.partitions.by_stream.retain(|_, _| readable.next() == Some(true));
+        Ok(Session { worker, tuning, streams, reader: Reader::new(process), targets: Vec::new() })
+    }
+
+    pub fn run(&mut self, stop: &Receiver<()>) -> Result<Ending, Trouble> {
+        let mut arena = Arena::new();
+        // The backlog is reported first, so that it is known even while a target is down.
+        self.read(&arena, None)?;
+        self.survey()?;
+        self.connect_targets()?;
+        let (mut last_survey, mut wait) = (Instant::now(), None);
+        let ending = loop {
+            if arena.allocated_bytes() > KEPT_ARENA_BYTES {
+                arena = Arena::new();
+            }
+            arena.reset();
+            let is_idle = self.round(&arena, wait)?;
+            if is_idle && self.worker.options.until_idle {
+                break Ending::Idle;
+            }
+            if last_survey.elapsed() >= SURVEY_INTERVAL {
+                if self.is_outdated() {
+                    break Ending::Outdated;
+                }
+                self.survey()?;
+                last_survey = Instant::now();
+            }
+            if is_stopped(stop, Duration::ZERO) {
+                break Ending::Stopped;
+            }
+            wait = Some(READ_WAIT).filter(|_| self.has_found_all() && !self.worker.partitions.any_busy());
+        };
+        self.survey()?;
+        self.streams.leave(&self.reader).map(|()| ending)
+    }
+
+    /// Reads one batch and settles it. Gives true if there is nothing more to do for now.
+    fn round(&mut self, arena: &Arena, wait: Option<Duration>) -> Result<bool, Trouble> {
+        let mut lots = self.read(arena, wait)?;
+        let (started, has_read) = (Instant::now(), !lots.is_empty());
+        let is_unclaimed =
+            |lot: &mut Lot| lot.needs_claim() && self.worker.partitions.get(&lot.stream).claimed.is_none();
+        // What was read before a claim may have been overtaken by the last reader, so it is read again.
+        let unclaimed: Vec<Lot> = lots.extract_if(.., is_unclaimed).collect();
+        unclaimed.iter().try_for_each(|lot| self.claim(lot))?;
+        if !lots.is_empty() {
+            self.settle(lots, arena)?;
+            self.worker.observed.metrics.time_batch(started.elapsed());
+        }
+        if unclaimed.is_empty() {
+            self.report_flowing();
+        }
+        let partitions = &self.worker.partitions;
+        let is_with_another = |why: &Trouble| why.reason == Reason::Superseded;
+        let is_pending =
+            partitions.any_busy() || partitions.by_stream.values().flat_map(|one| &one.parked).any(is_with_another);
+        Ok(!has_read && !is_pending && self.has_found_all())
+    }
+
+    fn read<'a>(&mut self, arena: &'a Arena, wait: Option<Duration>) -> Result<Vec<Lot<'a>>, Trouble> {
+        let Worker { sources, partitions, engine, .. } = &mut *self.worker;
+        for (source, (discovery, _)) in sources.iter_mut().enumerate() {
+            discovery
+                .advance(&mut self.streams)?
+                .into_iter()
+                .for_each(|stream| partitions.add(stream, source, String::new()));
+        }
+        let schedule = partitions.schedule(self.tuning.batch_size);
+        if let Some(wait) = wait.filter(|_| schedule.quiet.is_empty()) {
+            std::thread::sleep(wait);
+        }
+        let fetched = self.streams.read(&schedule.busy, &schedule.quiet, wait)?;
+        let mut sort = |(stream, entries): (String, Vec<Entry>)| {
+            let partition = partitions.get(&stream);
+            let bytes = entries.iter().flat_map(|entry| &entry.fields).map(Vec::len).sum();
+            partition.note_read(entries.first()?.position, entries.len(), bytes);
+            let lot = sources[partition.source].1.sort(stream, entries, engine, arena);
+            match (lot.items.iter().rev().find_map(|item| item.job), &lot.park) {
+                (Some(job), _) => engine.name_of(job).clone_into(&mut partition.job),
+                (None, Some(_)) => partition.job.clear(),
+                (None, None) => {}
+            }
+            Some(lot)
+        };
+        Ok(fetched.into_iter().filter_map(&mut sort).collect())
+    }
+
+    fn connect_targets(&mut self) -> Result<(), Trouble> {
+        let Worker { spec, engine, options, .. } = &*self.worker;
+        for (index, (name, target)) in spec.targets.iter().enumerate().filter(|(index, _)| engine.uses_target(*index)) {
+            let connection = target.connection.clone().unwrap_or_default();
+            let server = Server::connect(&format!("the target named {name}"), &connection, &options.secrets)?;
+            let target = self.targets.push_mut(Target::new(server, index, self.tuning.replica_wait)?);
+            if engine.writes_json_to(index) {
+                target.require_json()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the stream in `state`, then in each target, and checks that no one took it in between. Of two sessions
+    /// that do this at once, at least one is stopped before it writes.
+    fn claim(&mut self, lot: &Lot) -> Result<(), Trouble> {
+        let stream = &lot.stream;
+        let source = self.worker.partitions.get(stream).source;
+        let why = match self.streams.claim(stream, &self.worker.sources[source].0.glob, &self.reader)? {
+            Claim::Granted => return self.take_fences(stream),
+            Claim::Yielded => Trouble::new(Reason::Superseded, "a newer processor of this pipeline is reading it"),
+            Claim::OwnedBy(owner) => {
+                Trouble::new(Reason::OwnedByAnother, format!("it belongs to the pipeline {owner}"))
+            }
+        };
+        self.park(stream, lot.items.first().map(|item| item.position).unwrap_or_default(), why);
+        Ok(())
+    }
+
+    fn take_fences(&mut self, stream: &str) -> Result<(), Trouble> {
+        let mut applied = Vec::new();
+        for target in &mut self.targets {
+            let position = target.take_fence(&self.worker.fence(target, stream), &self.reader.token)?;
+            // A position whose entry is gone was confirmed, or belongs to an earlier stream of this name.
+            applied.push(match position {
+                Some(position) if self.streams.holds(stream, position)? => Some(position),
+                _ => None,
+            });
+        }
+        if self.streams.token_of(stream)?.as_ref() != Some(&self.reader.token) {
+            return Err(self.superseded(stream));
+        }
+        self.worker.partitions.get(stream).claimed = Some(applied);
+        Ok(())
+    }
+
+    pub fn superseded(&self, stream: &str) -> Trouble {
+        self.streams.server.complain(Reason::Superseded, &format!("another processor has taken over {stream}"))
+    }
+
+    fn has_found_all(&self) -> bool {
+        self.worker.sources.iter().all(|(discovery, _)| discovery.has_finished_once)
+    }
+
+    fn is_outdated(&self) -> bool {
+        let mut servers = self.targets.iter().map(|target| &target.server).chain([&self.streams.server]);
+        servers.any(|server| server.is_outdated(&self.worker.options.secrets))
+    }
+}
+
+impl Worker<'_> {
+    pub fn fence(&self, target: &Target, stream: &str) -> String {
+        self.keys.fence(&self.engine.settings.targets[target.index], stream)
+    }
+}

@@ -1,0 +1,96 @@
+//! What a session tells about itself: in the report, the metrics and the log. None of it holds a row's values.
+
+use super::lot::Lot;
+use super::report::{Counted, StreamReport};
+use super::session::Session;
+use crate::engine::JobId;
+use crate::record::Position;
+use crate::server::{Trouble, keys};
+use crate::spec::status::Reason;
+
+impl Session<'_, '_> {
+    /// Refreshes the report, checks that idle servers are still there, and gives parked streams another try.
+    pub fn survey(&mut self) -> Result<(), Trouble> {
+        self.streams.stay_alive(&self.reader)?;
+        let partitions = &mut self.worker.partitions.by_stream;
+        let lengths =
+            self.streams.lengths(partitions.keys().flat_map(|name| [name.clone(), keys::dead_letters(name)]))?;
+        let mut streams = Vec::new();
+        for ((name, partition), &[backlog, dead_letters]) in partitions.iter_mut().zip(lengths.as_chunks().0) {
+            let is_full =
+                |why: &Trouble| why.reason == Reason::DeadLettersFull && dead_letters >= self.tuning.max_dead_letters;
+            partition.is_due = partition.parked.as_ref().is_some_and(|why| backlog == 0 || !is_full(why));
+            streams.push(StreamReport {
+                name: name.clone(),
+                job: partition.job.clone(),
+                backlog,
+                waiting_since: partition.head.filter(|_| backlog > 0).map(|head| head.offset),
+                dead_letters,
+                parked: partition.parked.clone(),
+            });
+        }
+        let counters = self.streams.counters()?;
+        {
+            let mut report = self.worker.observed.report.lock();
+            (report.streams, report.has_counts) = (streams, true);
+            report.jobs.values_mut().for_each(|job| job.counts.clear());
+            report.jobs.entry(String::new()).or_default();
+            for (name, count) in counters {
+                if let Some((outcome, job)) = name.split_once(':')
+                    && let Some(job) = report.jobs.get_mut(job)
+                {
+                    job.counts.insert(outcome.to_owned(), count);
+                }
+            }
+        }
+        self.targets.iter_mut().try_for_each(|target| target.server.query(&redis::cmd("PING")))
+    }
+
+    pub fn report_flowing(&self) {
+        let mut report = self.worker.observed.report.lock();
+        if report.trouble.take().is_some() || !report.has_started {
+            tracing::info!(pipeline = self.worker.keys.identity, "streaming");
+        }
+        report.has_started = true;
+    }
+
+    pub fn park(&mut self, stream: &str, at: Position, why: Trouble) {
+        let partition = self.worker.partitions.get(stream);
+        if partition.last_logged.replace(why.clone()).as_ref() != Some(&why) {
+            tracing::warn!(stream, reason = why.reason.name(), "parked: {why}");
+        }
+        partition.park(at, why);
+    }
+
+    /// For a stream that holds no change for this pipeline so far, and that another owns.
+    pub fn leave_to_owner(&mut self, lot: &Lot) {
+        let first = lot.items.first().map(|item| item.position).unwrap_or_default();
+        self.park(&lot.stream, first, Trouble::new(Reason::NoJob, "another pipeline reads it"));
+    }
+
+    pub fn warn(&self, job: JobId, warning: String) {
+        let name = self.worker.engine.name_of(job);
+        if self.worker.observed.report.lock().jobs.entry(name.to_owned()).or_default().warnings.insert(warning.clone())
+        {
+            tracing::warn!(job = name, "{warning}");
+        }
+    }
+
+    pub fn count(&self, lot: &Lot) {
+        let stream = &lot.stream;
+        for ((job, table, counted), count) in lot.tally() {
+            let job = job.map_or("", |job| self.worker.engine.name_of(job));
+            self.worker.observed.metrics.count(job, table, counted, count);
+            match counted {
+                Counted::Rejected => tracing::warn!(stream, job, count, "rejected records"),
+                Counted::Truncated => {
+                    tracing::warn!(stream, job, table, "the table was truncated, and its keys are stale")
+                }
+                _ => {}
+            }
+        }
+        for (item, rejection) in lot.rejected() {
+            tracing::debug!(stream, id = %item.position, step = rejection.step, "rejected: {}", rejection.reason);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Sorts errors into those of a server, which are waited out, and those of one record, which is rejected.
+
+use redis::{ErrorKind, RedisError, ServerError};
+use serde::{Deserialize, Serialize};
+
+use crate::spec::status::Reason;
+
+/// Why data is not flowing. The message holds no secret and no value of a row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Trouble {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Trouble {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Trouble {
+        Trouble { reason, message: message.into() }
+    }
+
+    pub(super) fn of(self, server: &str) -> Trouble {
+        Trouble { message: format!("{server}: {}", self.message), ..self }
+    }
+
+    /// Whether waiting cannot help, unless someone changes the set-up.
+    pub fn needs_a_person(&self) -> bool {
+        matches!(self.reason, Reason::SecretMissing | Reason::BadSetting | Reason::EvictionPolicy)
+    }
+
+    pub(super) fn from_redis(error: &RedisError) -> Trouble {
+        let refusal = error.clone().into_server_errors().and_then(|refusals| Some(refusals.first()?.1.clone()));
+        match refusal {
+            _ if error.kind() == ErrorKind::AuthenticationFailed => {
+                Trouble::new(Reason::AuthFailed, "the user name or the password is wrong")
+            }
+            Some(refusal) => Trouble::from_refusal(&refusal),
+            None if error.is_timeout() => Trouble::new(Reason::Unreachable, "it does not answer"),
+            None if error.is_io_error() => Trouble::new(Reason::Unreachable, format!("it cannot be reached: {error}")),
+            // The library's account of a reply that it cannot read quotes the reply.
+            None => Trouble::new(Reason::ServerRefuses, format!("it gave an unexpected reply ({})", error.category())),
+        }
+    }
+
+    fn from_refusal(refusal: &ServerError) -> Trouble {
+        let text = text_of(refusal);
+        match refusal.code() {
+            "NOAUTH" | "WRONGPASS" => {
+                Trouble::new(Reason::AuthFailed, "it needs a user name and a password that it knows")
+            }
+            "NOPERM" if text.ends_with("key") => Trouble::new(Reason::AuthFailed, "the user may not access some keys"),
+            "NOPERM" => Trouble::new(Reason::AuthFailed, text),
+            "MOVED" | "ASK" | "CROSSSLOT" => {
+                Trouble::new(Reason::ServerRefuses, "it is a Redis Cluster, which this release cannot use")
+            }
+            _ => {
+                let without_values = text.split(", with args").next().unwrap_or_default();
+                Trouble::new(Reason::ServerRefuses, format!("it refuses: {without_values}"))
+            }
+        }
+    }
+}
+
+fn text_of(refusal: &ServerError) -> String {
+    format!("{} {}", refusal.code(), refusal.details().unwrap_or_default()).trim_end().to_owned()
+}
+
+/// The server's words, if it refused a write for its key's type or its content. What is not known to be the record's
+/// fault counts as the server's, because waiting loses nothing.
+pub fn is_about_content(refusal: &ServerError) -> Option<String> {
+    const SIGNS: &[&str] = &[
+        "WRONGTYPE",
+        "wrong Redis type",
+        "Invalid argument",
+        "recursion limit",
+        "nesting depth",
+        " at line 1 column ",
+        "not a valid float",
+        "invalid expire time",
+        "exhausted the last possible ID",
+        "exceeds maximum allowed size",
+        "too large",
+    ];
+    Some(text_of(refusal)).filter(|text| !is_about_server(refusal) && SIGNS.iter().any(|sign| text.contains(sign)))
+}
+
+/// Whether the server would refuse the same command for any record.
+pub fn is_about_server(refusal: &ServerError) -> bool {
+    const CODES: &str = "ASK BUSY CLUSTERDOWN CROSSSLOT EXECABORT LOADING MASTERDOWN MISCONF MOVED NOAUTH NOPERM \
+        NOREPLICAS OOM READONLY TRYAGAIN WRONGPASS";
+    const OPENINGS: &[&str] = &["unknown command", "max number of clients", "IO error", "Corruption", "Resource busy"];
+    let details = refusal.details().unwrap_or_default();
+    CODES.split_whitespace().any(|code| code == refusal.code())
+        || OPENINGS.iter().any(|start| details.starts_with(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(text: &str) -> ServerError {
+        match redis::parse_redis_value(format!("-{text}\r\n").as_bytes()) {
+            Ok(redis::Value::ServerError(refusal)) => refusal,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn each_servers_word_for_a_wrong_type_is_the_records_fault() {
+        for text in [
+            "WRONGTYPE Operation against a key holding the wrong kind of value",
+            "Existing key has wrong Redis type",
+            "ERR Invalid argument: WRONGTYPE Operation against a key holding the wrong kind of value",
+        ] {
+            assert_eq!(is_about_content(&refusal(text)).as_deref(), Some(text));
+        }
+    }
+
+    #[test]
+    fn a_rows_text_in_an_error_neither_rejects_it_nor_is_shown() {
+        let unknown = refusal("ERR unknown command 'JSON.SET', with args beginning with: 'k' '$' 'WRONGTYPE secret'");
+        assert_eq!(is_about_content(&unknown), None);
+        assert_eq!(Trouble::from_refusal(&unknown).message, "it refuses: ERR unknown command 'JSON.SET'");
+        let forbidden = refusal("NOPERM User u has no permissions to access the 'user:ada' key");
+        assert!(!Trouble::from_refusal(&forbidden).message.contains("ada"));
+    }
+}

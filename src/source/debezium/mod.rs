@@ -1,0 +1,185 @@
+//! Decodes Debezium's change events.
+
+mod mongo;
+mod schema;
+mod unavailable;
+
+use crate::record::{Arena, Change, Object, OldRow, Op, Position, Table, Value, parse_json};
+
+#[derive(Debug)]
+pub enum Event<'a> {
+    Change(Change<'a>),
+    Truncate(Table<'a>),
+    /// A tombstone, a heartbeat, or news of a schema or a transaction.
+    NoChange,
+}
+
+#[derive(Debug)]
+pub struct Undecodable<'a> {
+    pub table: Option<Table<'a>>,
+    pub reason: String,
+}
+
+impl From<String> for Undecodable<'_> {
+    fn from(reason: String) -> Self {
+        Undecodable { table: None, reason }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Decoder {
+    pub max_event_bytes: usize,
+    /// Whether PostgreSQL's old rows are known to hold true values.
+    pub full_rows: bool,
+}
+
+/// A key or a value, out of its `{schema, payload}` wrapping.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    payload: Value<'a>,
+    schema: Value<'a>,
+}
+
+impl Decoder {
+    /// `fields` are the names and values of a stream's entry, in turn.
+    pub fn decode_entry<'a>(
+        &self,
+        fields: &[Vec<u8>],
+        at: Position,
+        arena: &'a Arena,
+    ) -> Result<Event<'a>, Undecodable<'a>> {
+        let bytes: usize = fields.iter().map(Vec::len).sum();
+        if bytes > self.max_event_bytes {
+            let limit = self.max_event_bytes;
+            return Err(format!("the event has {bytes} bytes, and processors.max_event_bytes is {limit}").into());
+        }
+        let pairs = fields.as_chunks().0;
+        let named = |wanted: &[u8]| pairs.iter().find(|[name, _]| name == wanted).map(|[_, value]| value.as_slice());
+        let (key, value) = match (named(b"value"), pairs) {
+            (Some(value), _) => (named(b"key").unwrap_or_default(), value),
+            (None, [[key, value]]) => (key.as_slice(), value.as_slice()),
+            _ => return Err("the entry has several fields, and none is named value".to_owned().into()),
+        };
+        let parse = |what, json: &[u8]| match json.trim_ascii() {
+            b"" | b"default" => Ok(Value::Null),
+            json => parse_json(json, arena).map_err(|error| format!("the event's {what} cannot be read: {error}")),
+        };
+        match parse("value", value)? {
+            Value::Null => Ok(Event::NoChange),
+            value => self.decode(parse("key", key), value, at, arena),
+        }
+    }
+
+    /// A key that could not be read matters only if the value turns out to be a change.
+    pub fn decode<'a>(
+        &self,
+        key: Result<Value<'a>, String>,
+        value: Value<'a>,
+        position: Position,
+        arena: &'a Arena,
+    ) -> Result<Event<'a>, Undecodable<'a>> {
+        let value = Part::unwrap(value);
+        let envelope = match value.payload {
+            Value::Null => return Ok(Event::NoChange),
+            Value::Object(envelope) => envelope,
+            other => return Err(format!("the event's value is of type {}, not an object", other.type_name()).into()),
+        };
+        let table = table_of(envelope);
+        let fail = |reason: &str| Undecodable { table, reason: reason.to_owned() };
+        let code = match envelope.get("op").and_then(Value::as_text) {
+            Some("m") => return Ok(Event::NoChange),
+            Some(code) => code,
+            None if is_news(envelope) => return Ok(Event::NoChange),
+            None => return Err(fail("the event has no `op`; Debezium's envelope must not be unwrapped")),
+        };
+        let table = table.ok_or_else(|| fail("the event names no table in `source`"))?;
+        let op = match Op::from_code(code) {
+            Some(op) => op,
+            None if code == "t" => return Ok(Event::Truncate(table)),
+            None => return Err(fail("the event's `op` is none of r, c, u, d, t and m")),
+        };
+        let empty = Change {
+            op,
+            table,
+            key: None,
+            before: None,
+            after: None,
+            old_row: OldRow::Complete,
+            vanished: &[],
+            position,
+        };
+        let change = key.and_then(|key| self.fill(empty, Part::unwrap(key), value, arena));
+        change.map(Event::Change).map_err(|reason| fail(&reason))
+    }
+
+    fn fill<'a>(
+        &self,
+        mut change: Change<'a>,
+        key: Part<'a>,
+        value: Part<'a>,
+        arena: &'a Arena,
+    ) -> Result<Change<'a>, String> {
+        let source = Value::from(value.payload.get("source"));
+        change.key =
+            object(key.payload, "key")?.map(|columns| schema::convert_key(columns, key.schema, arena)).transpose()?;
+        if source.get("collection").is_some() {
+            mongo::fill(&mut change, value.payload, arena)?;
+        } else {
+            let row = |part| {
+                let row = object(value.payload.get(part).into(), part)?.map(|row| unavailable::mark(row, arena));
+                row.map(|row| schema::convert_row(row, schema::of_field(value.schema, part), arena)).transpose()
+            };
+            change.before = row("before")?;
+            change.after = row("after")?.map(|after| unavailable::fill(after, change.before, arena));
+        }
+        if change.op != Op::Delete && change.after.is_none() {
+            return Err("the event has no `after`".to_owned());
+        }
+        let key = change.key.unwrap_or_default();
+        let is_key_only = change.before.is_none_or(|before| before.names().all(|name| key.get(name).is_some()));
+        if change.op == Op::Delete && is_key_only {
+            change.before = change.before.filter(|before| !before.is_empty()).or(change.key);
+            change.old_row = OldRow::KeyOnly;
+        } else if source.get("connector") == Some("postgresql".into()) && !self.full_rows {
+            change.old_row = OldRow::MaybeBlanked;
+        }
+        Ok(change)
+    }
+}
+
+impl<'a> Part<'a> {
+    fn unwrap(value: Value<'a>) -> Part<'a> {
+        let is_pair = value.as_object().is_some_and(|object| object.len() == 2);
+        match (value.get("schema"), value.get("payload")) {
+            (Some(schema @ (Value::Object(_) | Value::Null)), Some(payload)) if is_pair => Part { payload, schema },
+            _ => Part { payload: value, schema: Value::Null },
+        }
+    }
+}
+
+fn table_of(envelope: Object) -> Option<Table> {
+    let source = envelope.get("source")?;
+    let text = |name| source.get(name)?.as_text();
+    Some(Table {
+        server: text("name"),
+        db: text("db"),
+        schema: text("schema"),
+        name: text("table").or(text("collection"))?,
+    })
+}
+
+/// Whether an event with no `op` is a heartbeat, a schema change, or the start or end of a transaction.
+fn is_news(envelope: Object) -> bool {
+    let is_heartbeat = !envelope.is_empty() && envelope.names().all(|name| matches!(name, "ts_ms" | "ts_us" | "ts_ns"));
+    is_heartbeat
+        || envelope.names().any(|name| matches!(name, "ddl" | "tableChanges" | "databaseName"))
+        || matches!(envelope.get("status"), Some(Value::Text("BEGIN" | "END"))) && envelope.get("id").is_some()
+}
+
+fn object<'a>(value: Value<'a>, what: &str) -> Result<Option<Object<'a>>, String> {
+    match value {
+        Value::Null => Ok(None),
+        Value::Object(object) => Ok(Some(object)),
+        other => Err(format!("the event's `{what}` is of type {}, not an object", other.type_name())),
+    }
+}

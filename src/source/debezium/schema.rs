@@ -1,0 +1,118 @@
+//! Gives values the meaning that an event's Kafka Connect schema declares.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use num_bigint::{BigInt, Sign};
+
+use crate::record::{Arena, Object, ParseError, Value, parse_json};
+
+/// PostgreSQL's largest numbers have 131,072 digits before the point and 16,383 after it.
+const MAX_DECIMAL_BYTES: usize = 64 << 10;
+const MAX_SCALE: u64 = 131_072;
+/// RDI leaves out columns of these types.
+const DROPPED: [&str; 3] = ["io.debezium.data.Bits", "io.debezium.time.MicroDuration", "io.debezium.time.Interval"];
+
+/// The schema of a struct's field, or null.
+pub(super) fn of_field<'a>(schema: Value<'a>, name: &str) -> Value<'a> {
+    fields(schema).iter().copied().find(|field| field.get("field") == Some(name.into())).into()
+}
+
+pub(super) fn convert_row<'a>(row: Object<'a>, schema: Value<'a>, arena: &'a Arena) -> Result<Object<'a>, String> {
+    convert_struct(row, schema, arena, |field| !DROPPED.contains(&type_name(field)))
+}
+
+/// Drops nothing, since rows would then share a key.
+pub(super) fn convert_key<'a>(key: Object<'a>, schema: Value<'a>, arena: &'a Arena) -> Result<Object<'a>, String> {
+    convert_struct(key, schema, arena, |_| true)
+}
+
+fn convert_struct<'a>(
+    row: Object<'a>,
+    schema: Value<'a>,
+    arena: &'a Arena,
+    is_kept: fn(Value) -> bool,
+) -> Result<Object<'a>, String> {
+    if fields(schema).is_empty() {
+        return Ok(row);
+    }
+    let mut members = Vec::with_capacity(row.len());
+    for (index, (name, value)) in row.iter().enumerate() {
+        let in_order = fields(schema).get(index).filter(|field| field.get("field") == Some(name.into()));
+        let field = in_order.copied().unwrap_or_else(|| of_field(schema, name));
+        if is_kept(field) {
+            members.push((name, convert(value, field, arena).map_err(|cause| format!("the column {name}: {cause}"))?));
+        }
+    }
+    Ok(Object::collect(members, arena))
+}
+
+fn convert<'a>(value: Value<'a>, schema: Value<'a>, arena: &'a Arena) -> Result<Value<'a>, String> {
+    match (type_name(schema), value) {
+        ("org.apache.kafka.connect.data.Decimal", Value::Text(_)) => {
+            decimal(value, schema.get("parameters").and_then(|parameters| parameters.get("scale")).into(), arena)
+        }
+        ("io.debezium.data.VariableScaleDecimal", Value::Object(parts)) => {
+            decimal(parts.get("value").into(), parts.get("scale").into(), arena)
+        }
+        ("io.debezium.data.Json", Value::Text(text)) => match parse_json(text.as_bytes(), arena) {
+            Ok(Value::Object(document)) => Ok(document.into_whole().into()),
+            Ok(other) => Ok(other),
+            // Debezium invents an empty text for a column that it was not sent.
+            Err(ParseError::Syntax(_)) => Ok(value),
+            Err(error) => Err(error.to_string()),
+        },
+        (_, Value::Array(items)) => {
+            let converted = items.iter().map(|&item| convert(item, schema.get("items").into(), arena));
+            Ok(Value::Array(arena.alloc_slice_try_fill_iter(converted)?))
+        }
+        (_, Value::Object(map)) if schema.get("type") == Some("map".into()) => Ok(map.into_whole().into()),
+        (_, Value::Object(inner)) => convert_row(inner, schema, arena).map(Value::from),
+        _ => Ok(value),
+    }
+}
+
+/// From base64 of a big-endian two's complement integer, to plain digits with `scale` of them after the point.
+fn decimal<'a>(unscaled: Value, scale: Value, arena: &'a Arena) -> Result<Value<'a>, String> {
+    let bytes = unscaled.as_text().and_then(|text| BASE64_STANDARD.decode(text).ok());
+    let bytes = bytes.filter(|bytes| bytes.len() <= MAX_DECIMAL_BYTES).ok_or("it is not a decimal in base64")?;
+    let scale =
+        if let Value::Int(scale) = scale { Some(scale) } else { scale.as_text().and_then(|text| text.parse().ok()) };
+    let scale = scale.filter(|scale| scale.unsigned_abs() <= MAX_SCALE).ok_or("its decimal has no valid scale")?;
+    let (sign, magnitude) = BigInt::from_signed_bytes_be(&bytes).into_parts();
+    let (mut digits, places) = (magnitude.to_string(), scale.unsigned_abs() as usize);
+    if scale > 0 {
+        digits.insert_str(0, &"0".repeat((places + 1).saturating_sub(digits.len())));
+        digits.insert(digits.len() - places, '.');
+    } else if sign != Sign::NoSign {
+        digits.push_str(&"0".repeat(places));
+    }
+    if sign == Sign::Minus {
+        digits.insert(0, '-');
+    }
+    Ok(Value::Text(arena.alloc_str(&digits)))
+}
+
+fn fields(schema: Value<'_>) -> &[Value<'_>] {
+    schema.get("fields").and_then(Value::as_array).unwrap_or_default()
+}
+
+fn type_name(schema: Value<'_>) -> &str {
+    schema.get("name").and_then(Value::as_text).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_keep_every_digit() {
+        let arena = Arena::new();
+        let cases = [("ALxeqA==", 4, "1234.5000"), ("/w==", 3, "-0.001"), ("AA==", 2, "0.00"), ("DA==", -2, "1200")];
+        for (unscaled, scale, text) in
+            cases.into_iter().chain([("AA==", -2, "0"), ("AP//////////", 0, "18446744073709551615")])
+        {
+            assert_eq!(decimal(unscaled.into(), Value::Int(scale), &arena), Ok(Value::Text(text)));
+        }
+        assert!(decimal("AQ==".into(), Value::Int(i64::MIN), &arena).is_err());
+    }
+}

@@ -1,0 +1,4 @@
+//! Where changes come from.
+
+pub mod debezium;
+pub mod streams;

@@ -1,0 +1,177 @@
+//! Spells writes as Redis commands. JSON is only ever written at the root, where all servers agree.
+
+use redis::Cmd;
+
+use crate::engine::{Action, Expiry, Write};
+use crate::record::{Object, Value, spell};
+
+const MERGE_IF_THERE: &str =
+    "if redis.call('EXISTS', KEYS[1]) == 1 then return redis.call('JSON.MERGE', KEYS[1], '$', ARGV[1]) end";
+const KEEP_ONLY_FIELDS: &str = include_str!("keep_only_fields.lua");
+const SPLICE: &str = include_str!("splice.lua");
+
+/// Reuses its buffers from one command to the next.
+#[derive(Default)]
+pub struct Speller {
+    command: Cmd,
+    text: String,
+}
+
+impl Speller {
+    /// With `is_repeat`, leaves out what must not happen twice.
+    pub fn spell(&mut self, write: &Write, is_repeat: bool, emit: &mut impl FnMut(&Cmd)) {
+        let key = write.key;
+        match write.action {
+            Action::Keep => {}
+            Action::DeleteKey => emit(self.start("DEL", key)),
+            Action::HashMerge(fields) => {
+                self.set_fields(key, fields, emit);
+                if fields.values().any(Value::is_null) {
+                    self.start("HDEL", key);
+                    emit(self.names(fields, Value::is_null));
+                }
+            }
+            Action::HashReplace(fields) if fields.values().any(Value::holds_unavailable) => {
+                self.script(KEEP_ONLY_FIELDS, key);
+                emit(self.names(fields, |value| !value.is_null()));
+                self.set_fields(key, fields, emit);
+            }
+            Action::HashReplace(fields) => {
+                emit(self.start("DEL", key));
+                self.set_fields(key, fields, emit);
+            }
+            Action::JsonMerge(patch) => self.merge(key, patch, emit),
+            Action::JsonSet { document, kept_levels: 0 } if !Value::from(document).holds_unavailable() => {
+                self.start("JSON.SET", key).arg("$");
+                emit(self.spelled(|text| spell::push_json(document.into(), text)));
+            }
+            Action::JsonSet { document, kept_levels } => {
+                self.script(SPLICE, key).arg(kept_levels);
+                emit(self.spelled(|text| spell::push_json_with_holes(document.into(), Some("?"), text)));
+            }
+            Action::SetString(value) => {
+                self.start("SET", key);
+                emit(self.field(value));
+            }
+            Action::AddMember(member) => emit(self.start("SADD", key).arg(member)),
+            Action::RemoveMember(member) => emit(self.start("SREM", key).arg(member)),
+            Action::AddScored { member, score } => {
+                self.start("ZADD", key);
+                emit(self.field(Value::Float(score)).arg(member));
+            }
+            Action::RemoveScored(member) => emit(self.start("ZREM", key).arg(member)),
+            // A key of another type is refused again, so that its record is still rejected.
+            Action::Append { .. } if is_repeat => emit(self.start("XLEN", key)),
+            Action::Append { fields, maxlen } => {
+                // Kvrocks has no approximate cap.
+                self.start("XADD", key).arg(maxlen.map(|maxlen| ("MAXLEN", maxlen))).arg("*");
+                emit(self.pairs(fields.iter()));
+            }
+        }
+        match write.expiry {
+            Expiry::Unchanged => {}
+            Expiry::Never => emit(self.start("PERSIST", key)),
+            Expiry::Seconds(seconds) => emit(self.start("EXPIRE", key).arg(seconds)),
+        }
+    }
+
+    fn set_fields(&mut self, key: &str, fields: Object, emit: &mut impl FnMut(&Cmd)) {
+        let mut known =
+            fields.iter().filter(|(_, value)| !matches!(value, Value::Null | Value::Unavailable)).peekable();
+        if known.peek().is_some() {
+            self.start("HSET", key);
+            emit(self.pairs(known));
+        }
+    }
+
+    fn merge(&mut self, key: &str, patch: Object, emit: &mut impl FnMut(&Cmd)) {
+        let removes = any_member(patch, &Value::is_null);
+        if stores_something(patch) {
+            let replaces = any_member(patch, &is_whole);
+            // On a missing key, a patch is stored as it is, nulls included.
+            if removes || replaces {
+                emit(self.start("JSON.MERGE", key).arg("$").arg("{}"));
+            }
+            if replaces {
+                self.start("JSON.MERGE", key).arg("$");
+                emit(self.spelled(|text| push_removal_of_whole(patch, text)));
+            }
+            self.start("JSON.MERGE", key).arg("$");
+        } else if removes {
+            self.script(MERGE_IF_THERE, key);
+        } else {
+            return;
+        }
+        emit(self.spelled(|text| spell::push_json(patch.into(), text)));
+    }
+
+    fn start(&mut self, name: &str, key: &str) -> &mut Cmd {
+        self.command.clear();
+        self.command.arg(name).arg(key)
+    }
+
+    /// Not EVALSHA, whose NOSCRIPT would fail one write in the middle of a transaction.
+    fn script(&mut self, script: &str, key: &str) -> &mut Cmd {
+        self.start("EVAL", script).arg(1).arg(key)
+    }
+
+    fn names<'a>(&mut self, fields: Object<'a>, is_named: impl Fn(Value<'a>) -> bool) -> &mut Cmd {
+        fields
+            .iter()
+            .filter(|(_, value)| is_named(*value))
+            .fold(&mut self.command, |command, (name, _)| command.arg(name))
+    }
+
+    fn pairs<'a>(&mut self, fields: impl Iterator<Item = (&'a str, Value<'a>)>) -> &mut Cmd {
+        for (name, value) in fields {
+            self.command.arg(name);
+            self.field(value);
+        }
+        &mut self.command
+    }
+
+    fn field(&mut self, value: Value) -> &mut Cmd {
+        match value {
+            Value::Text(text) => self.command.arg(text),
+            other => self.spelled(|text| spell::push_field(other, text)),
+        }
+    }
+
+    fn spelled(&mut self, push: impl FnOnce(&mut String)) -> &mut Cmd {
+        self.text.clear();
+        push(&mut self.text);
+        self.command.arg(&self.text)
+    }
+}
+
+fn is_whole(value: Value) -> bool {
+    value.as_object().is_some_and(Object::is_whole)
+}
+
+/// Looks into objects and not into arrays, as a merge does.
+fn any_member<'a>(object: Object<'a>, test: &impl Fn(Value<'a>) -> bool) -> bool {
+    object.values().any(|value| test(value) || value.as_object().is_some_and(|inner| any_member(inner, test)))
+}
+
+fn stores_something(patch: Object) -> bool {
+    any_member(patch, &|value| match value {
+        Value::Null | Value::Unavailable => false,
+        Value::Object(object) => object.is_whole() || object.is_empty(),
+        _ => true,
+    })
+}
+
+/// A patch with a null in the place of each whole object.
+fn push_removal_of_whole(patch: Object, out: &mut String) {
+    let objects = patch.iter().filter_map(|(name, value)| Some((name, value.as_object()?)));
+    out.push('{');
+    for (index, (name, object)) in
+        objects.filter(|(_, inner)| inner.is_whole() || any_member(*inner, &is_whole)).enumerate()
+    {
+        out.push_str(if index > 0 { "," } else { "" });
+        spell::push_json(name.into(), out);
+        out.push(':');
+        if object.is_whole() { out.push_str("null") } else { push_removal_of_whole(object, out) }
+    }
+    out.push('}');
+}

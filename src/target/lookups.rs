@@ -1,0 +1,54 @@
+//! Fetches the replies that the engine asks for.
+
+use crate::engine::{LookupReply, LookupRequest};
+use crate::record::{Arena, Value};
+use crate::server::{Server, Trouble, is_about_server};
+
+/// One round trip for each target. `servers` has, with its index, each target that is asked.
+pub fn look_up<'a, 's>(
+    requests: &[LookupRequest],
+    servers: impl Iterator<Item = (usize, &'s mut Server)>,
+    arena: &'a Arena,
+) -> Result<Vec<LookupReply<'a>>, Trouble> {
+    let mut replies = vec![Ok(Value::Null); requests.len()];
+    for (target, server) in servers {
+        let own = requests.iter().zip(&mut replies).filter(|(request, _)| request.target == target);
+        let (mut packed, mut slots) = (Vec::new(), Vec::new());
+        for (request, slot) in own {
+            redis::cmd(request.command).arg(request.args).write_packed_command(&mut packed);
+            slots.push(slot);
+        }
+        if slots.is_empty() {
+            continue;
+        }
+        for (reply, slot) in server.exchange(&packed, slots.len())?.into_iter().zip(slots) {
+            *slot = match reply {
+                redis::Value::ServerError(refusal) if is_about_server(&refusal) => {
+                    return Err(server.trouble(&refusal.into()));
+                }
+                reply => convert(&reply, arena),
+            };
+        }
+    }
+    Ok(replies)
+}
+
+fn convert<'a>(reply: &redis::Value, arena: &'a Arena) -> LookupReply<'a> {
+    let text = |text: &str| Value::Text(arena.alloc_str(text));
+    match reply {
+        redis::Value::Nil => Ok(Value::Null),
+        redis::Value::Int(int) => Ok(Value::Int(*int)),
+        redis::Value::Okay => Ok(text("OK")),
+        redis::Value::SimpleString(word) => Ok(text(word)),
+        redis::Value::BulkString(bytes) => {
+            str::from_utf8(bytes).map(text).map_err(|_| "the reply is not UTF-8 text".into())
+        }
+        redis::Value::Array(items) => arena
+            .alloc_slice_try_fill_iter(items.iter().map(|item| convert(item, arena)))
+            .map(|items| Value::Array(items)),
+        redis::Value::ServerError(refusal) => {
+            Err(format!("Redis refused the lookup: {} {}", refusal.code(), refusal.details().unwrap_or_default()))
+        }
+        _ => Err("the reply is of a kind that a lookup cannot store".to_owned()),
+    }
+}

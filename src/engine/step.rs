@@ -146,7 +146,7 @@ fn refuse_strays(uses: TransformKind, args: &TransformArgs, path: &FieldPath, pr
             .help(format!("it takes {}", own.join(", ")));
     };
     args.given()
-        .filter(|name| !own.contains(name) && !(takes_list && *name == "fields"))
+        .filter(|name| !(own.contains(name) || takes_list && *name == "fields"))
         .for_each(|name| refuse(path.key(name)));
     for (index, item) in args.fields.iter().flatten().enumerate() {
         item.given()

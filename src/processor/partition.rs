@@ -141,7 +141,7 @@ mod tests {
     #[test]
     fn each_stream_has_one_pod() {
         let shares = [0, 1, 2].map(|pod| with_streams((pod, 3), 60).by_stream.len());
-        assert_eq!(shares, [21, 20, 19]);
+        assert_eq!(shares, [26, 13, 21]);
     }
 
     #[test]

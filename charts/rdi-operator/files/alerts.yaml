@@ -1,0 +1,33 @@
+groups:
+  - name: rdi-operator
+    rules:
+      - alert: RdiNotReady
+        expr: max by (kind, resource_namespace, name, reason) (rdi_operator_condition{type="Ready", reason!="Suspended"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.resource_namespace }}/{{ $labels.name }} is not ready: {{ $labels.reason }}"
+      - alert: RdiDegraded
+        expr: max by (resource_namespace, name, reason) (rdi_operator_condition{kind="RdiJob", type="Degraded"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis may differ from the database for the job {{ $labels.resource_namespace }}/{{ $labels.name }}: {{ $labels.reason }}"
+      - alert: RdiWaiting
+        expr: max by (namespace, pipeline, reason) (rdi_waiting) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No data flows in the pipeline {{ $labels.namespace }}/{{ $labels.pipeline }}: {{ $labels.reason }}"
+      - alert: RdiLagging
+        expr: max by (namespace, pipeline, rdi_job) (rdi_lag_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The job {{ $labels.namespace }}/{{ $labels.rdi_job }} is more than a minute behind"
+      - alert: RdiOperatorDown
+        expr: (sum(rdi_operator_leader) or vector(0)) < 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No operator is at work. Data keeps flowing, but edits and statuses wait

@@ -1,0 +1,18 @@
+# A pipeline and its jobs, from a folder in your own repository.
+apiVersion: argoproj.io/v1alpha1
+kind: Application
+metadata:
+  name: shop-cache
+  namespace: argocd
+spec:
+  project: default
+  source:
+    repoURL: https://git.example.com/platform/manifests.git
+    targetRevision: main
+    path: shop/cache
+  destination:
+    server: https://kubernetes.default.svc
+    namespace: shop
+  syncPolicy:
+    automated: {prune: true, selfHeal: true}
+    syncOptions: [ServerSideApply=true]

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Runs the linters and all tests, and installs what they need. Arguments go to the tests, as a filter for their names.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+need_rust
+need shellcheck redis-server redis-cli kvrocks etcd kube-apiserver kubectl helm openssl lua prometheus promtool
+
+cargo fmt --check
+cargo clippy --locked --all-targets -- -D warnings
+shellcheck --external-sources scripts/*.sh benches/*.sh .ci/run
+
+inside=()
+if [[ -n ${RDI_TEST_CONTEXT:-} ]]; then
+  : "${RDI_TEST_IMAGE:?name the image that the cluster has}" "${RDI_TEST_HOST_IP:?give the address at which pods reach this machine}"
+elif [[ -n $(why_no_node) ]]; then
+  echo "The tests that need pods are skipped: $(why_no_node). CONTRIBUTING.md shows how to give them a cluster." >&2
+else
+  need_node
+  work=$(mktemp -d /tmp/rdi-test.XXXXXX)
+  trap 'CLUSTER_STATE=$work/cluster scripts/cluster.sh down && rm -rf "$work"' EXIT
+  start_node "$work"
+  inside=(scripts/cluster.sh exec)
+  RDI_TEST_HOST_IP=$("${inside[@]}" printenv CLUSTER_NODE_IP)
+  export RDI_TEST_CONTEXT=test RDI_TEST_IMAGE=localhost/rdi-operator:dev RDI_TEST_HOST_IP
+fi
+# The cluster's network leads nowhere, so everything is built first.
+cargo test --locked --no-run
+${inside[@]+"${inside[@]}"} cargo test --locked --offline -- "$@"

@@ -1,0 +1,97 @@
+# shellcheck shell=bash
+# Finds or installs programs. Sourced from the repository's root.
+
+TOOLS=$PWD/.tools
+PATH=$PATH:$TOOLS/env/bin:/usr/sbin:/sbin
+
+die() { echo "error: $*" >&2; exit 1; }
+has() { command -v "$1" >/dev/null; }
+
+conda_package() {
+  case $1 in
+    redis-cli) echo redis-server ;;
+    kube-apiserver | kube-controller-manager | kube-scheduler) echo kubernetes-server ;;
+    kubelet | kube-proxy) echo kubernetes-node ;;
+    kubectl) echo kubernetes-client ;;
+    helm) echo kubernetes-helm ;;
+    promtool) echo prometheus ;;
+    *) echo "$1" ;;
+  esac
+}
+
+# Installs those of the programs that are not on PATH from conda-forge.
+need() {
+  local program installer packages=() verb=create
+  for program; do
+    has "$program" || packages+=("$(conda_package "$program")")
+  done
+  ((${#packages[@]})) || return 0
+  read -ra packages <<<"$(printf '%s\n' "${packages[@]}" | sort -u | xargs)"
+  for installer in micromamba mamba conda ""; do
+    has "$installer" && break
+  done
+  [[ -n $installer ]] ||
+    die "install micromamba, mamba or conda; or put the programs of these conda-forge packages on PATH: ${packages[*]}"
+  [[ ! -d $TOOLS/env/conda-meta ]] || verb=install
+  echo "Installing ${packages[*]} into .tools/" >&2
+  "$installer" "$verb" --yes --quiet --prefix "$TOOLS/env" --override-channels --channel conda-forge "${packages[@]}" >&2
+}
+
+need_rust() {
+  has cargo || die "install Rust, as with rustup"
+  has cc || die "install a C compiler, which builds the bundled SQLite"
+}
+
+# Prints nothing where a node can run.
+why_no_node() {
+  if [[ $(uname) != Linux || $EUID -ne 0 ]]; then
+    echo "a node needs root on Linux"
+  elif [[ ! -d /sys/fs/cgroup/memory ]]; then
+    echo "a node needs cgroup v1"
+  elif ! unshare --net --mount --pid --fork true 2>/dev/null; then
+    echo "a node needs the right to create namespaces"
+  fi
+}
+
+need_node() {
+  local packages=()
+  need etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl coredns helm openssl
+  has containerd || packages+=(containerd)
+  has runc || packages+=(runc)
+  has iptables || packages+=(iptables)
+  has ip || packages+=(iproute2)
+  has buildah || packages+=(buildah)
+  [[ -x ${CLUSTER_CNI:-/usr/lib/cni}/bridge ]] || packages+=(containernetworking-plugins)
+  ((${#packages[@]})) || return 0
+  has apt-get || die "install your system's equivalents of these Debian packages: ${packages[*]}"
+  echo "Installing ${packages[*]} with apt-get" >&2
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${packages[@]}" >/dev/null
+}
+
+# Starts a throw-away cluster under FOLDER, with the image localhost/rdi-operator:dev. The caller runs `cluster.sh down`.
+start_node() { # FOLDER
+  local buildah=(buildah --root "$1/storage" --runroot "$1/run" --storage-driver vfs)
+  export CLUSTER_STATE=$1/cluster
+  # The Dockerfile's own last stage, on a debug build, so that no base image is pulled.
+  scripts/image-files.sh dev "$1/files"
+  "${buildah[@]}" build --quiet --isolation chroot --build-context "files=$1/files" --tag localhost/rdi-operator:dev . >/dev/null
+  "${buildah[@]}" push --quiet localhost/rdi-operator:dev "docker-archive:$1/image.tar:localhost/rdi-operator:dev"
+  scripts/cluster.sh up
+  scripts/cluster.sh load-image "$1/image.tar" >/dev/null
+}
+
+free_port() {
+  local port
+  while port=$((20000 + RANDOM % 10000)); (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do :; done
+  echo "$port"
+}
+
+wait_for() { # DESCRIPTION COMMAND...
+  local what=$1 deadline=$((SECONDS + 120))
+  shift
+  until "$@" >/dev/null 2>&1; do
+    ((SECONDS < deadline)) || die "timed out waiting for $what"
+    sleep 0.2
+  done
+}

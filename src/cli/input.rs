@@ -1,6 +1,6 @@
 //! The inputs that several commands take.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
@@ -27,16 +27,16 @@ impl PipelineArgs {
         Secrets { folder: self.secrets.clone() }
     }
 
-    /// Prints every error to stderr, and gives `None` if there is one. A job that was left out for an error would
+    /// Writes every error and warning to `out`, and gives `None` if there is one. A job that was left out for an error would
     /// let its table fall to the `*` job, so a document that cannot be read or placed counts too.
-    pub fn load_valid(&self) -> anyhow::Result<Option<Definition>> {
+    pub fn load_valid(&self, out: &mut impl Write) -> anyhow::Result<Option<Definition>> {
         let Loaded { mut definitions, mut lone_jobs } = spec::load(std::slice::from_ref(&self.path))?;
         if let Some(name) = &self.pipeline {
             definitions.retain(|definition| definition.pipeline.name == *name);
             lone_jobs.retain(|job| job.spec.pipeline.is_none());
         }
         let chosen = Loaded { definitions, lone_jobs };
-        if problems::report(&chosen, Severity::Warning, &mut io::stderr().lock())?.errors > 0 {
+        if problems::report(&chosen, Severity::Warning, out)?.errors > 0 {
             return Ok(None);
         }
         let path = self.path.display();

@@ -11,7 +11,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
-    let Some(definition) = args.pipeline.load_valid()? else { return Ok(Finding::Wrong) };
+    let Some(definition) = args.pipeline.load_valid(&mut io::stderr())? else { return Ok(Finding::Wrong) };
     let removed = processor::release(&definition.pipeline, &args.pipeline.secrets())?;
     writeln!(io::stdout(), "removed {}", wording::counted(removed, "key"))?;
     Ok(Finding::Fine)

@@ -41,7 +41,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
     runtime::block_on(async {
         let mut termination = pin!(runtime::termination()?);
         let mut seen = args.contents();
-        let Some(mut definition) = args.pipeline.load_valid()? else { return Ok(Finding::Wrong) };
+        let Some(mut definition) = args.load()? else { return Ok(Finding::Wrong) };
         let observed = Arc::new(Observed::new(&definition.pipeline.name));
         if let Some(address) = args.listen {
             let (for_status, for_metrics) = (Arc::clone(&observed), Arc::clone(&observed));
@@ -79,6 +79,15 @@ impl Args {
         Options { secrets: self.pipeline.secrets(), replica, until_idle, is_observed: self.listen.is_some() }
     }
 
+    fn load(&self) -> anyhow::Result<Option<Definition>> {
+        let mut problems = Vec::new();
+        let definition = self.pipeline.load_valid(&mut problems)?;
+        for line in String::from_utf8_lossy(&problems).lines() {
+            if definition.is_some() { tracing::warn!("{line}") } else { tracing::error!("{line}") }
+        }
+        Ok(definition)
+    }
+
     fn contents(&self) -> Vec<Vec<u8>> {
         spec::files_of(&self.pipeline.path).iter().filter_map(|file| std::fs::read(file).ok()).collect()
     }
@@ -89,7 +98,7 @@ impl Args {
             if std::mem::replace(seen, self.contents()) == *seen {
                 continue;
             }
-            match self.pipeline.load_valid() {
+            match self.load() {
                 Ok(Some(definition)) => return definition,
                 Ok(None) => tracing::warn!("the new configuration is invalid, so the old one keeps running"),
                 Err(error) => tracing::warn!("the old configuration keeps running: {error:#}"),

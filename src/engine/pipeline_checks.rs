@@ -2,7 +2,7 @@
 
 use super::Settings;
 use crate::spec::{
-    DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, Source,
+    DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, Severity, Source,
     SourceConnection, SourceType,
 };
 
@@ -51,7 +51,7 @@ fn check_source(source: &Source, path: &FieldPath, problems: &mut Problems) {
     let database = connection.and_then(|connection| connection.r#type);
     match source.r#type.unwrap_or(SourceType::Cdc) {
         SourceType::External => check_external(source, connection.is_some(), path, problems),
-        _ if source.active == Some(false) => {}
+        _ if source.active == Some(false) || problems.any_at(Severity::Error, &path.key("type")) => {}
         _ => {
             let what = database.map_or("its database", DatabaseType::title);
             let message = format!("this release cannot read {what} itself");

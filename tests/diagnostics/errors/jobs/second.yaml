@@ -1,0 +1,3 @@
+source:
+  schema: public
+  table: [invoices, Orders]

@@ -1,0 +1,289 @@
+//! The CRDs and the operator on a real API server. No pod runs here, so a valid job gets as far as Starting.
+
+use crate::support::kube::{ApiServer, Kube, Operator, argo_health, condition, job, job_adding, message, pipeline};
+use crate::support::pipeline::Folder;
+use crate::support::process::{Run, http_get, rdi};
+use crate::support::{API_SERVER, Json, assert_has, json, overlay, suite, wait_for, wait_until, yaml};
+
+suite!(API_SERVER;
+    nonsense_is_refused_when_it_is_applied,
+    every_field_is_explained,
+    conditions_are_as_kstatus_reads_them,
+    a_misspelt_field_is_refused_and_not_pruned,
+    status_has_the_words_of_validate,
+    the_older_job_keeps_its_table,
+    last_good_versions_outlive_the_operator,
+    configuration_that_outgrows_a_config_map_is_told,
+    what_it_made_is_restored_and_what_others_made_is_left,
+    applying_again_shows_no_difference,
+    a_standby_takes_over_from_a_dead_leader,
+);
+
+fn shop(more: &Json) -> Json {
+    let mut spec = yaml(
+        "{sources: {shop: {type: external}}, targets: {target: {connection: {host: cache}}}, state: {connection: {host: state}}}",
+    );
+    overlay(&mut spec, more);
+    pipeline("shop", spec)
+}
+
+fn with_shop() -> (Kube, Operator) {
+    let kube = ApiServer::namespace();
+    kube.apply(&[shop(&json!({}))]);
+    let operator = kube.start_operator(&[]);
+    (kube, operator)
+}
+
+fn nonsense_is_refused_when_it_is_applied() {
+    let kube = ApiServer::namespace();
+    let output = |with: &str| job("j", json!({"source": {}, "output": [{"uses": "redis.write", "with": yaml(with)}]}));
+    let target = |connection: Json| shop(&json!({"targets": {"target": {"connection": connection}}}));
+    let nest = "nest: {parent: {table: p}, parent_key: id, nesting_key: id, path: $.x}";
+    let cases = [
+        (job("j", yaml("{source: {}, transform: [{uses: add_feld, with: {}}]}")), r#"Unsupported value: "add_feld""#),
+        (job("j", yaml("{sorce: {table: t}}")), "spec.source: Required value"),
+        (output("{data_type: set}"), "data_type set needs args.member"),
+        (output("{data_type: sorted_set, args: {member: a}}"), "needs args.score"),
+        (output(&format!("{{{nest}, key: {{expression: a, language: sql}}}}")), "nest cannot be used with key"),
+        (output(&format!("{{{nest}, data_type: hash}}")), "nest needs data_type json"),
+        (target(json!({"password": "hunter2"})), "must not hold a password"),
+        (target(json!({"password": "x${NAME}"})), "must not hold a password"),
+        (target(json!({"key": "-----BEGIN PRIVATE KEY-----"})), "must not hold a private key"),
+        (shop(&json!({"sources": {"shop": {"connection": {"password": "hunter2"}}}})), "must not hold a password"),
+        (pipeline(&"x".repeat(43), shop(&json!({}))["spec"].take()), "at most 42 characters"),
+    ];
+    for (manifest, words) in cases {
+        assert_has(&kube.try_apply(&[manifest], &["--validate=false"]).expect(1).stderr, words);
+    }
+    kube.apply(&[target(json!({"password": "${NAME}", "port": "${PORT}"})), output(&format!("{{{nest}}}"))]);
+    assert_has(&kube.try_apply(&[shop(&json!({"id": "other"}))], &[]).expect(1).stderr, "id cannot be changed");
+}
+
+fn every_field_is_explained() {
+    fn undescribed(schema: &Json, path: &str) -> Vec<String> {
+        let fields = schema["properties"].as_object().into_iter().flatten().flat_map(|(name, field)| {
+            let own = field.get("description").is_none().then(|| format!("{path}.{name}"));
+            own.into_iter().chain(undescribed(field, &format!("{path}.{name}")))
+        });
+        let inner = ["items", "additionalProperties"].into_iter().filter_map(|keyword| schema.get(keyword));
+        fields.chain(inner.flat_map(|inner| undescribed(inner, path))).collect()
+    }
+    let kube = ApiServer::namespace();
+    for crd in kube.list("crds") {
+        assert_eq!(undescribed(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], ""), [""; 0]);
+    }
+    let explain = || kube.kubectl(&["explain", "rdij.spec.output.with.on_delete"]).run().stdout;
+    wait_for("the explanation", explain, |text| text.contains("remove_fields"));
+    kube.apply(&[shop(&json!({})), job_adding("t", "id")]);
+    let header = |args: &[&str]| {
+        kube.kubectl(args).run().ok().lines().next().unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(header(&["get", "rdip"]), "NAME READY PHASE JOBS LAG AGE");
+    assert_eq!(
+        header(&["get", "rdij", "-o", "wide"]),
+        "NAME PIPELINE TABLE READY PHASE WRITTEN REJECTED LAG AGE MESSAGE"
+    );
+    assert_eq!(kube.list("rdi").len(), 2);
+}
+
+fn conditions_are_as_kstatus_reads_them() {
+    let kube = ApiServer::namespace();
+    let flags = |object: &Json| {
+        ["Ready", "Reconciling", "Stalled", "Degraded"].map(|name| condition(object, name)["status"] == "True")
+    };
+    kube.apply(&[job_adding("good", "id"), job_adding("bad", "id(")]);
+    let unseen = kube.get("rdijob/good");
+    assert_eq!((&unseen["status"]["observedGeneration"], argo_health(&unseen)), (&json!(-1), "Progressing".into()));
+
+    let _operator = kube.start_operator(&[]);
+    let waiting = kube.wait_for_reason("rdijob/good", "PipelineNotFound");
+    assert_eq!((flags(&waiting), argo_health(&waiting)), ([false, true, false, false], "Progressing".into()));
+    let invalid = kube.wait_for_reason("rdijob/bad", "InvalidSpec");
+    assert_eq!((flags(&invalid), argo_health(&invalid)), ([false, false, true, false], "Degraded".into()));
+
+    kube.apply(&[shop(&json!({"processors": {"read_batch_size": 0}}))]);
+    assert_eq!(flags(&kube.wait_for_reason("rdijob/good", "PipelineInvalid")), [false, false, true, false]);
+    kube.apply(&[shop(&json!({}))]);
+    let starting = kube.wait_for_reason("rdijob/good", "Starting");
+    assert_eq!((flags(&starting), &starting["status"]["phase"]), ([false, true, false, false], &json!("Pending")));
+    let pipeline = kube.wait_for_reason("rdipipeline/shop", "Starting");
+    assert_eq!((flags(&pipeline), &pipeline["status"]["jobs"]), ([false, true, false, true], &json!("0/2")));
+    assert_eq!(pipeline["status"]["observedGeneration"], 2);
+    assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "PodNotCreated")), "cannot create a pod");
+}
+
+fn a_misspelt_field_is_refused_and_not_pruned() {
+    let (kube, _operator) = with_shop();
+    let hide = yaml("[{uses: remove_field, with: {field: password}}]");
+    let mut outdented = job("outdented", json!({"source": {"table": "b"}}));
+    outdented["transform"] = hide.clone();
+    let deep = job("deep", yaml("{source: {table: c}, output: [{uses: redis.write, with: {maping: [id]}}]}"));
+    let rest = job("rest", json!({"source": {"table": "*"}}));
+    kube.try_apply(
+        &[job("typo", json!({"source": {"table": "a"}, "transfrom": hide})), outdented, deep, rest],
+        &["--validate=false"],
+    )
+    .ok();
+    let expected = [
+        ("typo", "spec.transfrom: unknown field; did you mean transform?"),
+        ("outdented", "transform: unknown field; indent it"),
+        ("deep", "spec.output[0].with.maping: unknown field; did you mean mapping?"),
+    ];
+    for (name, words) in expected {
+        assert_has(message(&kube.wait_for_reason(&format!("rdijob/{name}"), "InvalidSpec")), words);
+        assert_has(&kube.wait_for_event(name, "InvalidSpec"), words);
+    }
+    kube.wait_for_reason("rdijob/rest", "Starting");
+    let config = Folder::empty();
+    let file = config.write("pipeline.yaml", kube.config());
+    let events = ["a", "b", "c", "d"]
+        .map(|table| json!({"op": "c", "after": {"id": 1}, "source": {"table": table}}).to_string());
+    assert_eq!(
+        rdi(&["dry-run", &file]).run_with(events.join("\n")).ok(),
+        "HSET d:id:1 id 1\n",
+        "only d may fall to the * job"
+    );
+}
+
+fn status_has_the_words_of_validate() {
+    let (kube, _operator) = with_shop();
+    let key = yaml("[{uses: redis.write, with: {key: {language: jmespath, expression: after.id}}}]");
+    let jobs = [
+        job("doubtful", json!({"source": {"table": "a", "row_format": "full"}, "output": key})),
+        job_adding("wrong", "left(a)"),
+    ];
+    kube.apply(&jobs);
+    let folder = Folder::empty();
+    let said =
+        rdi(&["validate", &folder.write("a.json", jobs[0].to_string()), &folder.write("b.json", jobs[1].to_string())])
+            .run()
+            .stdout;
+    let warning = kube.wait_for_reason("rdijob/doubtful", "Starting")["status"]["warnings"][0].take();
+    assert_has(&said, &format!("warning: {}\n", warning.as_str().unwrap()));
+    assert_has(&said, &format!("error: {}\n", message(&kube.wait_for_reason("rdijob/wrong", "InvalidSpec"))));
+}
+
+fn the_older_job_keeps_its_table() {
+    let (kube, _operator) = with_shop();
+    kube.apply(&[
+        job("a-older", json!({"source": {"table": "users"}})),
+        job("other", json!({"source": {"table": "orders"}})),
+    ]);
+    kube.apply(&[job("younger", json!({"source": {"table": ["Users", "more"]}}))]);
+    assert_has(
+        message(&kube.wait_for_reason("rdijob/younger", "InvalidSpec")),
+        "a-older selects the table Users already",
+    );
+
+    // An edit that will not run takes no table from a younger job.
+    kube.apply(&[job(
+        "a-older",
+        yaml("{source: {table: orders}, output: [{uses: redis.write, with: {connection: nowhere}}]}"),
+    )]);
+    kube.wait_for_reason("rdijob/a-older", "InvalidSpec");
+    assert_eq!(kube.get("rdijob/other")["status"]["phase"], "Pending");
+    kube.kubectl(&["delete", "rdijob/a-older"]).run().ok();
+    kube.wait_for_reason("rdijob/younger", "Starting");
+}
+
+fn last_good_versions_outlive_the_operator() {
+    let (kube, operator) = with_shop();
+    kube.apply(&[job_adding("t", "first_good")]);
+    kube.wait_for_reason("rdijob/t", "Starting");
+    kube.apply(&[job_adding("t", "second_good")]);
+    assert_eq!(kube.wait_for_reason("rdijob/t", "Starting")["status"]["reshapedGeneration"], 2);
+    drop(operator);
+
+    kube.apply(&[
+        job_adding("t", "third("),
+        shop(&json!({"targets": {"target": {"connection": {"host": "new", "prot": 1}}}})),
+    ]);
+    kube.apply(&[job_adding("new", "id")]);
+    let _operator = kube.start_operator(&[]);
+    let job = kube.wait_for_reason("rdijob/t", "InvalidSpec");
+    assert_has(message(&job), "generation 2, the last good one, keeps running");
+    assert_eq!(job["status"]["reshapedGeneration"], 2);
+    assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "InvalidSpec")), "generation 1, the last good one");
+    kube.wait_for_reason("rdijob/new", "Starting");
+    ["second_good", "host: cache", "name: new"].iter().for_each(|part| assert_has(&kube.config(), part));
+
+    kube.kubectl(&["delete", "rdijob/t"]).run().ok();
+    kube.apply(&[job_adding("t", "third(")]);
+    assert_eq!(kube.wait_for_reason("rdijob/t", "InvalidSpec")["status"]["acceptedGeneration"], Json::Null);
+    assert!(!kube.config().contains("second_good"), "a new job has no last good version");
+}
+
+fn configuration_that_outgrows_a_config_map_is_told() {
+    let (kube, _operator) = with_shop();
+    let large = |name: &str| job(name, json!({"name": "x".repeat(600_000), "source": {"table": name}}));
+    kube.try_apply(&[large("a")], &["--server-side"]).ok();
+    kube.wait_for_reason("rdijob/a", "Starting");
+    kube.try_apply(&[large("b")], &["--server-side"]).ok();
+    assert_has(message(&kube.wait_for_reason("rdijob/b", "ConfigTooLarge")), "split them into several pipelines");
+    kube.wait_for_reason("rdipipeline/shop", "ConfigTooLarge");
+    assert_eq!(kube.get("rdijob/a")["status"]["acceptedGeneration"], 1);
+    kube.kubectl(&["delete", "rdijob/a"]).run().ok();
+    kube.wait_for_reason("rdijob/b", "Starting");
+}
+
+fn what_it_made_is_restored_and_what_others_made_is_left() {
+    let kube = ApiServer::namespace();
+    kube.kubectl(&["create", "configmap", "shop-processor", "--from-literal", "mine=yes"]).run().ok();
+    kube.apply(&[shop(&json!({}))]);
+    let _operator = kube.start_operator(&[]);
+    assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "ApplyFailed")), "belongs to something else");
+    assert_eq!(kube.get("configmap/shop-processor")["data"], json!({"mine": "yes"}));
+    kube.kubectl(&["delete", "configmap/shop-processor"]).run().ok();
+    kube.wait_for_reason("rdipipeline/shop", "Starting");
+
+    let config = kube.config();
+    kube.kubectl(&["delete", "configmap/shop-processor"]).run().ok();
+    kube.kubectl(&["scale", "statefulset/shop-processor", "--replicas=5"]).run().ok();
+    wait_until("the ConfigMap to be back", || kube.config() == config);
+    let set = kube.wait_for("statefulset/shop-processor", "one replica", |set| set["spec"]["replicas"] == 1);
+    let container = &set["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(
+        (&container["image"], &container["args"][0], &container["command"]),
+        (&json!("rdi:test"), &json!("run"), &Json::Null)
+    );
+
+    kube.apply(&[shop(&json!({"pod": {"resources": {"limits": {"memory": "plenty"}}}}))]);
+    assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "ApplyFailed")), "quantities must match");
+}
+
+fn applying_again_shows_no_difference() {
+    for mode in ["--server-side=false", "--server-side=true"] {
+        let kube = ApiServer::namespace();
+        let _operator = kube.start_operator(&[]);
+        kube.kubectl(&["apply", mode, "-f", "config/examples"]).run().ok();
+        kube.wait_for_reason("rdijob/orders", "Starting");
+        kube.wait_for_reason("rdipipeline/shop", "Starting");
+        kube.kubectl(&["diff", mode, "-f", "config/examples"]).run().ok();
+        kube.kubectl(&["apply", mode, "-f", "config/examples"]).run().ok();
+        assert!(kube.list("rdi").iter().all(|object| object["metadata"]["generation"] == 1));
+    }
+}
+
+fn a_standby_takes_over_from_a_dead_leader() {
+    let kube = ApiServer::namespace();
+    let start = || kube.start_operator(&["--lease", &kube.namespace]);
+    let leads = |operator: &Operator| {
+        let metrics = wait_for("metrics", || http_get(operator.port, "/metrics"), |metrics| !metrics.is_empty());
+        metrics.contains("rdi_operator_leader 1")
+    };
+    let first = start();
+    wait_until("the first to lead", || leads(&first));
+    let mut second = start();
+    kube.apply(&[shop(&json!({}))]);
+    kube.wait_for_reason("rdipipeline/shop", "Starting");
+    assert!(!leads(&second));
+
+    drop(first);
+    kube.apply(&[job_adding("t", "id")]);
+    kube.wait_for_reason("rdijob/t", "Starting");
+    assert!(leads(&second));
+    second.process.signal("TERM");
+    assert_eq!(second.process.wait(), 0);
+    let lease = Kube { namespace: "default".into(), ..kube.clone() }.get(&format!("lease/{}", kube.namespace));
+    assert_eq!((&lease["kind"], &lease["spec"]["holderIdentity"]), (&json!("Lease"), &Json::Null));
+}

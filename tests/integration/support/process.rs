@@ -1,0 +1,110 @@
+//! Running programs.
+
+use std::io::{Read, Seek, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::NamedTempFile;
+
+use super::wait_for;
+
+pub struct Finished {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn expect(self, status: i32) -> Finished {
+        assert_eq!(self.status, status, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        self.expect(0).stdout
+    }
+}
+
+pub fn rdi(args: &[&str]) -> Command {
+    program(env!("CARGO_BIN_EXE_rdi"), args)
+}
+
+pub fn program(name: &str, args: &[&str]) -> Command {
+    let mut command = Command::new(name);
+    command.args(args).current_dir(env!("CARGO_MANIFEST_DIR"));
+    command
+}
+
+pub trait Run {
+    fn run_with(&mut self, stdin: impl AsRef<[u8]>) -> Finished;
+
+    fn run(&mut self) -> Finished {
+        self.run_with("")
+    }
+
+    fn start(&mut self) -> Background;
+}
+
+impl Run for Command {
+    fn run_with(&mut self, stdin: impl AsRef<[u8]>) -> Finished {
+        let mut input = tempfile::tempfile().unwrap();
+        input.write_all(stdin.as_ref()).and_then(|()| input.rewind()).unwrap();
+        let output = self.stdin(input).output().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Finished {
+            status: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    fn start(&mut self) -> Background {
+        let log = NamedTempFile::new().unwrap();
+        let handle = || log.as_file().try_clone().unwrap();
+        Background { child: self.stdin(Stdio::null()).stdout(handle()).stderr(handle()).spawn().unwrap(), log }
+    }
+}
+
+/// Killed when dropped.
+pub struct Background {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Background {
+    pub fn signal(&self, name: &str) {
+        program("sh", &["-c", r#"kill -s "$0" "$1""#, name, &self.child.id().to_string()]).run().ok();
+    }
+
+    /// The exit status, or -1 after a signal.
+    #[track_caller]
+    pub fn wait(&mut self) -> i32 {
+        wait_for("a process to exit", || self.child.try_wait().unwrap(), Option::is_some).unwrap().code().unwrap_or(-1)
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, part: &str) {
+        wait_for(part, || self.log(), |log| log.contains(part));
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+/// The body, or nothing while no one listens.
+pub fn http_get(port: u16, path: &str) -> String {
+    let mut response = String::new();
+    if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", port)) {
+        let _ = write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut response));
+    }
+    response.split_once("\r\n\r\n").unwrap_or_default().1.to_owned()
+}

@@ -1,0 +1,82 @@
+- name: a row leaves its old key and its old member
+  jobs:
+    - source: {table: t}
+      transform: [{uses: add_field, with: {field: tag, expression: lower(a), language: jmespath}}]
+      output:
+        - {uses: redis.write, with: {key: {expression: "'k:' || tag", language: sql}, mapping: [id]}}
+        - {uses: redis.write, with: {key: {expression: "'tags'", language: sql}, data_type: set, args: {member: b}}}
+        - {uses: redis.write, with: {key: {expression: "'log:' || tag", language: sql}, data_type: stream, mapping: [id]}}
+  given: [[HSET, "k:same", other, kept]]
+  events:
+    - {c: {id: 1, a: Old, b: x}}
+    - {u: {id: 1, a: New, b: y}, before: {id: 1, a: Old, b: x}}
+    - {c: {id: 2, a: SAME, b: z}}
+    - {u: {id: 2, a: Same, b: null}, before: {id: 2, a: SAME, b: z}}
+  keys:
+    "k:new": {hash: {id: "1"}}
+    "k:same": {hash: {id: "2", other: kept}}
+    tags: {set: [y]}
+    "log:old": {stream: [{id: "1", op_code: c}]}
+    "log:new": {stream: [{id: "1", op_code: u}]}
+    "log:same": {stream: [{id: "2", op_code: c}, {id: "2", op_code: u}]}
+
+- name: a row that is filtered out leaves its old place only if it moved
+  jobs:
+    - source: {table: t}
+      transform: [{uses: filter, with: {expression: b = 1, language: sql}}]
+      output: [{uses: redis.write, with: {key: {expression: lower(a), language: sql}, mapping: [id]}}]
+  events:
+    - {c: {id: 1, a: moves, b: 1}}
+    - {u: {id: 1, a: elsewhere, b: 2}, before: {id: 1, a: moves, b: 1}}
+    - {c: {id: 2, a: stays, b: 1}}
+    - {u: {id: 2, a: STAYS, b: 2}, before: {id: 2, a: stays, b: 1}}
+    - {u: {id: 3, a: enters, b: 1}, before: {id: 3, a: stays, b: 2}}
+  keys: {stays: {hash: {id: "2"}}, enters: {hash: {id: "3"}}}
+
+- name: an update that changes the primary key moves the default key
+  events: [{c: {id: 1}}, {u: {id: 2}, before: {id: 1}}]
+  keys: {"t:id:2": {hash: {id: "2"}}}
+
+- name: the old place is found through a lookup
+  given: [[SET, "1", one], [SET, "2", two]]
+  jobs:
+    - source: {table: t}
+      transform: [{uses: redis.lookup, with: {cmd: GET, args: [a], language: sql, field: word}}]
+      output: [{uses: redis.write, with: {key: {expression: "'k:' || word", language: sql}, mapping: [id]}}]
+  events: [{c: {id: 1, a: 1}}, {u: {id: 1, a: 2}, before: {id: 1, a: 1}}]
+  keys: {"1": {string: one}, "2": {string: two}, "k:two": {hash: {id: "1"}}}
+
+- name: a key that uses the clock is not moved
+  jobs: [{source: {table: t}, output: [{uses: redis.write, with: {key: {expression: "a || substr(date('now'), 1, 1)", language: sql}, mapping: [id]}}]}]
+  events: [{c: {id: 1, a: x}}, {u: {id: 1, a: y}, before: {id: 1, a: x}}]
+  keys: {x2: {hash: {id: "1"}}, y2: {hash: {id: "1"}}}
+
+- name: a delete from PostgreSQL whose place is all blanks is rejected
+  jobs:
+    - source: {table: t}
+      transform: [{uses: map, with: {language: jmespath, expression: "merge(@, {c: a})"}}]
+      output: [{uses: redis.write, with: {key: {expression: "printf('%d:%s:%s', id, a, b)", language: sql}, mapping: [id]}}]
+  events:
+    - {c: {id: 1, a: 0, b: x}}
+    - {d: {id: 1, a: 0, b: x}}
+    - {c: {id: 2, a: 5, b: y}}
+    - {d: {id: 2, a: "0.00", b: ""}}
+    - {d: {id: 2}, source: {connector: mysql}}
+    - {c: {id: 3, a: 0, b: ""}}
+    - {d: {id: 3, a: 0, b: ""}, source: {connector: mysql}}
+  rejected: [REPLICA IDENTITY FULL, columns outside the primary key]
+  keys: {"2:5:y": {hash: {id: "2"}}}
+
+- name: a renamed primary key still places a blanked delete
+  jobs:
+    - source: {table: t}
+      transform: [{uses: rename_field, with: {from_field: id, to_field: ref}}, {uses: map, with: {language: sql, expression: {k: ref, v: upper(a)}}}]
+      output: [{uses: redis.write, with: {key: {expression: "'k:' || k", language: sql}}}]
+  events: [{c: {id: 1, a: x}}, {c: {id: 2, a: y}}, {d: {id: 1, a: null}}]
+  keys: {"k:2": {hash: {k: "2", v: Y}}}
+
+- name: full_rows says that blanks are true values
+  config: {sources: {shop: {full_rows: true}}}
+  jobs: [{source: {table: t}, output: [{uses: redis.write, with: {key: {expression: "'k:' || a", language: sql}}}]}]
+  events: [{c: {id: 1, a: 0}}, {d: {id: 1, a: 0}}]
+  keys: {}

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 source scripts/tools.sh
 
 need_rust
-need shellcheck redis-server redis-cli kvrocks etcd kube-apiserver kubectl helm openssl lua prometheus promtool
+need shellcheck redis-server redis-cli kvrocks etcd kube-apiserver kubectl helm openssl lua prometheus
 
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings

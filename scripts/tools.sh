@@ -14,7 +14,6 @@ conda_package() {
     kubelet | kube-proxy) echo kubernetes-node ;;
     kubectl) echo kubernetes-client ;;
     helm) echo kubernetes-helm ;;
-    promtool) echo prometheus ;;
     *) echo "$1" ;;
   esac
 }

@@ -64,7 +64,7 @@ impl Metrics {
         let mut registry = Registry::with_prefix("rdi_operator");
         registry.register("reconciles", "Reconciles, by kind and result", self.reconciles.clone());
         registry.register("reconcile_seconds", "Time that a reconcile takes", self.reconcile_seconds.clone());
-        registry.register("leader", "1 for the replica that is at work", leader);
+        registry.register("leader", "Whether this replica is at work", leader);
         registry.register("condition", "1 for a condition that is True", conditions);
         monitoring::render(&registry)
     }

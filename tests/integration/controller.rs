@@ -269,7 +269,7 @@ fn a_standby_takes_over_from_a_dead_leader() {
     let start = || kube.start_operator(&["--lease", &kube.namespace]);
     let leads = |operator: &Operator| {
         let metrics = wait_for("metrics", || http_get(operator.port, "/metrics"), |metrics| !metrics.is_empty());
-        metrics.contains("rdi_operator_leader 1")
+        metrics.contains("\nrdi_operator_leader 1")
     };
     let first = start();
     wait_until("the first to lead", || leads(&first));

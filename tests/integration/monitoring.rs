@@ -4,9 +4,9 @@ use crate::support::kube::ApiServer;
 use crate::support::pipeline::{Folder, send};
 use crate::support::process::{Run, http_get, program};
 use crate::support::redis::Redis;
-use crate::support::{Json, Need, assert_has, free_port, json, read, suite, wait_for, yaml};
+use crate::support::{Json, Need, assert_has, free_port, in_repo, json, read, suite, wait_for, yaml};
 
-suite!(Need::Programs(&["prometheus", "promtool", "redis-server", "etcd", "kube-apiserver", "kubectl"]);
+suite!(Need::Programs(&["prometheus", "redis-server", "etcd", "kube-apiserver", "kubectl"]);
     every_query_finds_real_metrics,
     logs_can_be_json,
 );
@@ -21,7 +21,9 @@ fn every_query_finds_real_metrics() {
     send(&redis, [json!({"table": "odd \"name\"\\", "c": {"id": 1}}), json!({"table": "ab", "c": {"id": 1}})]);
 
     let (port, targets) = (free_port(), [operator.port, processor.port].map(|port| format!("127.0.0.1:{port}")));
-    let scrape = json!({"scrape_configs": [{"job_name": "rdi", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}]});
+    let mut scrape = json!({"scrape_configs": [{"job_name": "rdi", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}]});
+    // Prometheus does not start with a rule that it cannot read.
+    scrape["rule_files"] = json!([in_repo("charts/rdi-operator/files/alerts.yaml")]);
     let config = folder.write("prometheus/config.yml", scrape.to_string());
     let (storage, address) = (format!("{}/prometheus/data", folder.path()), format!("127.0.0.1:{port}"));
     let _prometheus = program(
@@ -30,7 +32,6 @@ fn every_query_finds_real_metrics() {
     )
     .start();
 
-    program("promtool", &["check", "rules", "charts/rdi-operator/files/alerts.yaml"]).run().ok();
     let dashboard: Json = serde_json::from_str(&read("charts/rdi-operator/files/dashboard.json")).unwrap();
     let panels = dashboard["panels"]
         .as_array()
@@ -46,8 +47,9 @@ fn every_query_finds_real_metrics() {
         .map(|rule| rule["expr"].as_str().unwrap().rsplitn(3, ' ').last().unwrap().replace(" or vector(0)", ""));
     for query in panels.chain(alerts) {
         let query = query.replace("$pipeline", ".*").replace("$__rate_interval", "1m");
-        let ask = || program("promtool", &["query", "instant", &format!("http://{address}"), &query]).run().stdout;
-        wait_for(&query, ask, |result| result.contains("=>"));
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let ask = || http_get(port, &format!("/api/v1/query?query={encoded}"));
+        wait_for(&query, ask, |result| result.contains(r#""value":"#));
     }
     let metrics = http_get(processor.port, "/metrics");
     assert_has(

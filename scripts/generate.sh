@@ -6,4 +6,4 @@ source scripts/tools.sh
 
 need_rust
 need helm
-RDI_REGENERATE=1 cargo test --test integration -- --test-threads 1 generated:: diagnostics_are_as_recorded
+RDI_REGENERATE=1 cargo test --test integration -- --test-threads 1 generated::

@@ -7,7 +7,12 @@ use rdi_operator::expr::jmespath::functions::GROUPS;
 use crate::support::process::{Run, program, rdi};
 use crate::support::{Need, env, in_repo, read, suite};
 
-suite!(Need::Programs(&["helm"]); the_crds_are_fresh, the_function_reference_is_fresh, the_kustomize_base_is_fresh);
+suite!(Need::Programs(&["helm"]);
+    the_crds_are_fresh,
+    the_function_reference_is_fresh,
+    the_kustomize_base_is_fresh,
+    diagnostics_are_as_recorded,
+);
 
 #[track_caller]
 fn assert_fresh(path: &str, content: &str) {
@@ -47,4 +52,13 @@ fn the_function_reference_is_fresh() {
         }
     }
     assert_fresh("docs/functions.md", &page);
+}
+
+/// Each folder of `tests/diagnostics` has all that `rdi validate` prints of it in `expected.txt`.
+fn diagnostics_are_as_recorded() {
+    for case in in_repo("tests/diagnostics").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let run = rdi(&["validate", "."]).current_dir(&case).run();
+        assert_fresh(case.join("expected.txt").to_str().unwrap(), &run.stdout);
+        assert_eq!(run.status, i32::from(run.stdout.contains(": error: ")));
+    }
 }

@@ -2,10 +2,9 @@
 
 use crate::support::pipeline::Folder;
 use crate::support::process::{Finished, Run, rdi};
-use crate::support::{Json, NOTHING, assert_has, env, in_repo, read, suite, yaml};
+use crate::support::{Json, NOTHING, assert_has, suite, yaml};
 
 suite!(NOTHING;
-    diagnostics_are_as_recorded,
     each_setting_of_rdi_is_honoured_noted_or_refused,
     a_file_as_people_save_it_means_the_same,
     a_file_that_cannot_be_read_names_the_cause,
@@ -19,19 +18,6 @@ const CONFIG: &str =
 fn validate_job(content: impl AsRef<[u8]>) -> Finished {
     let folder = Folder::empty();
     rdi(&["validate", &folder.write("job.yaml", content)]).run()
-}
-
-/// Each folder of `tests/diagnostics` has the whole output in `expected.txt`.
-fn diagnostics_are_as_recorded() {
-    for case in in_repo("tests/diagnostics").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
-        let run = rdi(&["validate", "."]).current_dir(&case).run();
-        let expected = case.join("expected.txt");
-        if env("RDI_REGENERATE").is_some() {
-            std::fs::write(&expected, &run.stdout).unwrap();
-        }
-        assert_eq!(run.stdout, read(expected.to_str().unwrap()));
-        assert_eq!(run.status, i32::from(run.stdout.contains(": error: ")));
-    }
 }
 
 fn each_setting_of_rdi_is_honoured_noted_or_refused() {

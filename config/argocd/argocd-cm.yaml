@@ -19,6 +19,7 @@ data:
     end
     -- Other trouble is retried too, but it would look like progress for ever.
     local is_underway = reason == "Starting" or reason == "PipelineNotFound" or reason == "Releasing"
+      or reason == "SecretMissing" or reason == "Backfilling" and not holds.Ready
     local health = "Degraded"
     if status.phase == "Suspended" then
       health = "Suspended"

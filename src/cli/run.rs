@@ -26,9 +26,12 @@ pub(super) struct Args {
     /// Serves /status, /metrics and /healthz here
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
-    /// Reads only this pod's share of the streams, counting from 0 up to the pipeline's replicas
-    #[arg(long, value_name = "INDEX", env = "RDI_REPLICA")]
-    replica: Option<u16>,
+    /// Reads only this pod's share of the streams, counting from 0
+    #[arg(long, value_name = "INDEX", env = "RDI_REPLICA", default_value = "0")]
+    replica: u16,
+    /// The number of processes that share the streams
+    #[arg(long, value_name = "COUNT", default_value = "1")]
+    replicas: u16,
     /// Takes up valid changes of PATH while running
     #[arg(long, conflicts_with = "until_idle")]
     watch: bool,
@@ -37,6 +40,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
+    anyhow::ensure!(args.replica < args.replicas, "--replica must be less than --replicas");
     args.log.start();
     runtime::block_on(async {
         let mut termination = pin!(runtime::termination()?);
@@ -75,8 +79,13 @@ fn finding(result: Result<(), impl std::fmt::Display>) -> Finding {
 
 impl Args {
     fn options(&self) -> Options {
-        let Args { replica, until_idle, .. } = *self;
-        Options { secrets: self.pipeline.secrets(), replica, until_idle, is_observed: self.listen.is_some() }
+        let Args { replica, replicas, until_idle, .. } = *self;
+        Options {
+            secrets: self.pipeline.secrets(),
+            share: (replica, replicas),
+            until_idle,
+            is_observed: self.listen.is_some(),
+        }
     }
 
     fn load(&self) -> anyhow::Result<Option<Definition>> {

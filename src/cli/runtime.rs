@@ -26,7 +26,9 @@ impl LogArgs {
     }
 
     pub fn start(&self) {
-        let filter = EnvFilter::new(format!("warn,rdi_operator={}", self.log_level));
+        // These libraries log errors that they also return, with all that the server said.
+        let quiet = "kube_client=off,pgwire_replication=off";
+        let filter = EnvFilter::new(format!("warn,{quiet},rdi_operator={}", self.log_level));
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
         match self.log_format {
             LogFormat::Text => log.init(),

@@ -8,9 +8,24 @@ use super::step::StepKind;
 use crate::record::{Path, same_but_for_case};
 use crate::spec::{JobSpec, OnUpdate, Problems, RowFormat};
 
+const NEED_FULL_ROWS: &str =
+    "on PostgreSQL run ALTER TABLE ... REPLICA IDENTITY FULL; then set full_rows: true on the source";
+
 /// `old_rows_are_full` says that every source sends whole old rows.
 pub(super) fn on_job(job: &Job, selector: &Selector, old_rows_are_full: bool, problems: &mut Problems) {
     on_fields_outside_after(job, problems);
+    on_prefixes(job, problems);
+    for (step, condition) in job.steps.iter().zip(&job.conditions).filter(|_| !old_rows_are_full) {
+        let lets_deletes_pass = matches!(step.kind, StepKind::Filter { removes_unmatched: true, .. })
+            || job.format == RowFormat::Partial && job.uses_default_keys();
+        if let Some(column) = likely_outside_key(condition, selector).filter(|_| !lets_deletes_pass) {
+            let problem = problems.warning(
+                &step.path,
+                format!("a delete that lacks the true {column} may be dropped here, so keys would stay"),
+            );
+            problem.help(if job.format == RowFormat::Full { NEED_FULL_ROWS } else { "set remove_unmatched: true" });
+        }
+    }
     for (output, place) in job.outputs.iter().zip(&job.places) {
         let readings = [("key", output.key.as_ref()), ("expire", output.lifetime.reading())];
         for (field, reading) in readings.into_iter().filter_map(|(field, reading)| Some((field, reading?))) {
@@ -21,15 +36,13 @@ pub(super) fn on_job(job: &Job, selector: &Selector, old_rows_are_full: bool, pr
         }
         let path = if output.key.is_some() { output.path.key("key") } else { output.path.clone() };
         let reads = |part: &str| place.parts.iter().any(|other| other == part);
-        if output.key.is_some() && reads("after") && !reads("before") && !reads("key") {
+        if (output.key.is_some() || !job.has_map) && reads("after") && !reads("before") && !reads("key") {
             let problem =
                 problems.warning(&path, "this reads only `after`, which is null in a delete, so keys will stay");
             problem.help("read `key`, or `after.x || before.x`");
         } else if let Some(column) = likely_outside_key(place, selector).filter(|_| !old_rows_are_full) {
             let message = format!("unless {column} is in the primary key, updates and deletes need full old rows");
-            let help =
-                "on PostgreSQL run ALTER TABLE ... REPLICA IDENTITY FULL; then set full_rows: true on the source";
-            problems.warning(&path, message).help(help);
+            problems.warning(&path, message).help(NEED_FULL_ROWS);
         }
     }
 }
@@ -44,6 +57,37 @@ fn on_fields_outside_after(job: &Job, problems: &mut Problems) {
         if !matches!(field.first(), Some("after" | "before" | "opcode")) && !is_read_later(job, index, field) {
             let problem = problems.warning(&step.path, format!("{field} is outside `after`, so it is never written"));
             problem.help(format!("with row_format: full, name it after.{field}"));
+        }
+    }
+}
+
+/// In a full row, steps need the prefix that outputs must not have.
+fn on_prefixes(job: &Job, problems: &mut Problems) {
+    const PARTS: [&str; 7] = ["key", "before", "after", "opcode", "db", "schema", "table"];
+    if job.format != RowFormat::Full || job.has_map {
+        return;
+    }
+    let removes =
+        |field: &Path| job.steps.iter().any(|step| matches!(&step.kind, StepKind::Remove(gone) if gone == field));
+    let logs_old_rows = job.outputs.iter().any(|output| output.is_stream() && output.mapping.is_none());
+    for step in &job.steps {
+        let (StepKind::Remove(field) | StepKind::Rename { from: field, .. }) = &step.kind else { continue };
+        let old = field.below(&Path::of("after")).map(|column| Path::of("before").join(column));
+        if !PARTS.contains(&field.first().unwrap_or_default()) && !job.sets(field) {
+            let problem = problems.warning(&step.path, format!("a full row has no {field}, so this does nothing"));
+            problem.help(format!("name it after.{field}"));
+        } else if let Some(old) = old.filter(|old| logs_old_rows && removes(field) && !removes(old)) {
+            let problem = problems.warning(&step.path, format!("a delete still appends {old} to the stream"));
+            problem.help("remove that too");
+        }
+    }
+    for output in &job.outputs {
+        let columns = output.mapping.iter().flatten().map(|item| &item.column).chain(output.placing_columns());
+        if let Some((_, column)) =
+            columns.filter_map(|column| column.name.split_once('.')).find(|(part, _)| PARTS[1..3].contains(part))
+        {
+            let problem = problems.warning(&output.path, "outputs name the row's columns with no prefix");
+            problem.help(format!("write just {column}"));
         }
     }
 }
@@ -94,6 +138,12 @@ pub(super) fn on_pair(own: &Neighbour, other: &Neighbour, problems: &mut Problem
             problems.warning(&output.path.key("key"), message).help("set on_update: merge in both jobs");
         }
         let Some(parent) = output.nest().map(|nest| &nest.parent_table) else { continue };
+        let is_parents_job = other.selector.table_names().iter().any(|table| same_but_for_case(table, parent));
+        if is_parents_job && !other.job.outputs.iter().any(|theirs| matches!(theirs.shape, Shape::Json(_))) {
+            let message =
+                format!("{} does not write the parent as JSON, so one of the two will be refused", other.label);
+            problems.warning(&output.path.key("nest"), message).help("set data_type: json in that job");
+        }
         let mut tables = other.selector.table_names().iter();
         if let Some(table) = tables.find(|table| *table != parent && same_but_for_case(table, parent)) {
             let message = format!("{} spells this table {table}, and keys tell the two apart", other.label);

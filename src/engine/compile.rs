@@ -8,7 +8,7 @@ use super::selector::Selector;
 use super::step::StepKind;
 use super::{JobId, Route, Settings, pipeline_checks};
 use crate::record::{Change, Table, same_but_for_case};
-use crate::spec::{Declared, Definition, FieldPath, JobSource, JobSpec, Problems, Severity};
+use crate::spec::{Declared, Definition, FieldPath, JobSource, JobSpec, Json, Problems, Severity};
 
 /// All that is wrong with a definition.
 pub struct Verdict {
@@ -57,7 +57,7 @@ fn compile_jobs(declared: &[Declared<JobSpec>], settings: Settings, old_rows_are
     let mut compiled = Vec::new();
     for (job, problems) in declared.iter().zip(&mut problems) {
         let selector = Selector::compile(&job.spec.source.clone().unwrap_or_default(), problems);
-        let job = job.is_readable().then(|| Job::compile(&job.name, &job.spec, &settings, problems)).flatten();
+        let job = job.is_readable().then(|| Job::compile(job, &settings, problems)).flatten();
         compiled.push((selector, job));
     }
     let is_sound = problems.iter().map(|problems| !problems.has_errors()).collect();
@@ -133,6 +133,11 @@ impl Engine {
 
     pub fn name_of(&self, job: JobId) -> &str {
         &self.jobs[job.0].name
+    }
+
+    /// All that decides what the job writes, with the pipeline's defaults. A title or a selector is no part of it.
+    pub fn shape_of(&self, job: JobId) -> &Json {
+        &self.jobs[job.0].shape
     }
 
     /// Whether some job writes to the target or looks things up in it.

@@ -6,7 +6,7 @@ use super::output::{self, Output};
 use super::step::{self, Step, StepKind};
 use crate::expr::Read;
 use crate::record::Path;
-use crate::spec::{JobSpec, Problems, RowFormat};
+use crate::spec::{Declared, JobSpec, Json, Problems, RowFormat};
 
 pub(super) struct Job {
     pub name: String,
@@ -18,17 +18,34 @@ pub(super) struct Job {
     /// For each step: what it depends on, if it is a filter.
     pub conditions: Vec<Lineage>,
     pub has_map: bool,
+    pub shape: Json,
 }
 
 impl Job {
-    pub fn compile(name: &str, spec: &JobSpec, settings: &Settings, problems: &mut Problems) -> Option<Job> {
+    pub fn compile(declared: &Declared<JobSpec>, settings: &Settings, problems: &mut Problems) -> Option<Job> {
+        let Declared { name, spec, body, .. } = declared;
         let format = spec.source.as_ref().and_then(|source| source.row_format).unwrap_or_default();
         let steps = step::compile(&spec.transform, format, settings, problems);
         let outputs = output::compile(&spec.output, settings, problems);
         let (steps, outputs) = (steps?, outputs?);
         let has_map = steps.iter().any(|step| matches!(step.kind, StepKind::Map(_)));
-        let mut job =
-            Job { name: name.to_owned(), format, steps, outputs, places: Vec::new(), conditions: Vec::new(), has_map };
+        let resolved: Vec<_> = outputs.iter().map(|output| output.describe(settings)).collect();
+        let shape = serde_json::json!({
+            "source": {"row_format": if format == RowFormat::Full { "full" } else { "partial" }},
+            "transform": body.get("transform").unwrap_or(&Json::Array(Vec::new())),
+            "output": body.get("output").unwrap_or(&Json::Array(Vec::new())),
+            "resolved": resolved,
+        });
+        let mut job = Job {
+            name: name.clone(),
+            format,
+            steps,
+            outputs,
+            places: Vec::new(),
+            conditions: Vec::new(),
+            has_map,
+            shape,
+        };
         job.places = job.outputs.iter().map(|output| job.place_of(output)).collect();
         job.conditions = (0..job.steps.len()).map(|index| job.condition_of(index)).collect();
         Some(job)
@@ -39,19 +56,36 @@ impl Job {
     }
 
     fn place_of(&self, output: &Output) -> Lineage {
-        let row_paths: &[&[&str]] = match self.format {
-            RowFormat::Partial => &[&[]],
-            RowFormat::Full if self.has_map => &[&[], &["after"]],
-            RowFormat::Full => &[&["before"], &["after"]],
-        };
         let mut reads = output.key.as_ref().map(|key| key.reads.clone()).unwrap_or_default();
         for column in output.placing_columns() {
-            let names = |row: &&[&str]| row.iter().map(|&name| name.to_owned()).chain([column.name.clone()]).collect();
-            reads.extend(row_paths.iter().map(names).map(|path: Path| Read::exact(path)));
+            let within = |row: &str| Path::of(row).join(std::slice::from_ref(&column.name));
+            let (old, new) = (within("before"), within("after"));
+            let paths = match self.format {
+                RowFormat::Partial => vec![Path::of(&column.name)],
+                RowFormat::Full if self.has_map => vec![Path::of(&column.name), new],
+                // What a step makes of `after` is used on a delete too, so it decides alone.
+                RowFormat::Full if self.sets(&new) && !self.sets(&old) => vec![new],
+                RowFormat::Full => vec![old, new],
+            };
+            reads.extend(paths.into_iter().map(Read::exact));
         }
         let mut place = self.trace(reads);
         place.volatile |= output.key.as_ref().is_some_and(|key| key.formula.is_volatile());
         place
+    }
+
+    /// Whether a step computes exactly this field.
+    pub fn sets(&self, field: &Path) -> bool {
+        self.steps.iter().any(|step| match &step.kind {
+            StepKind::Set(set, _) => set == field,
+            StepKind::Lookup(lookup) => lookup.field == *field,
+            _ => false,
+        })
+    }
+
+    /// Whether every delete goes through the filters untested.
+    pub fn uses_default_keys(&self) -> bool {
+        self.outputs.iter().all(|output| output.key.is_none() && output.nest().is_none())
     }
 
     fn condition_of(&self, index: usize) -> Lineage {

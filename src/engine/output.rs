@@ -230,6 +230,26 @@ impl Column {
 }
 
 impl Output {
+    pub fn data_type(&self) -> DataType {
+        match self.shape {
+            Shape::Hash(_) => DataType::Hash,
+            Shape::Json(_) | Shape::Nested(_) => DataType::Json,
+            Shape::String { .. } => DataType::String,
+            Shape::Set { .. } => DataType::Set,
+            Shape::SortedSet { .. } => DataType::SortedSet,
+            Shape::Stream { .. } => DataType::Stream,
+        }
+    }
+
+    /// What the pipeline has decided for this output.
+    pub fn describe(&self, settings: &Settings) -> &'static str {
+        match self.shape {
+            Shape::Json(OnUpdate::Merge) | Shape::Nested(_) if settings.merges_natively() => "json merge",
+            Shape::Json(OnUpdate::Merge) | Shape::Nested(_) => "json assign",
+            _ => self.data_type().name(),
+        }
+    }
+
     pub fn is_stream(&self) -> bool {
         matches!(self.shape, Shape::Stream { .. })
     }

@@ -127,7 +127,16 @@ impl<'a, 'r> Finished<'a, 'r> {
     fn placing_value(&self, column: &Column) -> Result<Option<Value<'a>>, EvalError> {
         let change = &self.run.change;
         let in_source = || column.find(change.after.or(change.before)?);
-        available(column.find(self.row).or_else(in_source).into())
+        let is_own = |row: &str| self.run.job.sets(&Path::of(row).join(std::slice::from_ref(&column.name)));
+        let row = if self.op == Op::Delete && !is_own("before") { self.as_stored() } else { self.row };
+        available(column.find(row).or_else(in_source).into())
+    }
+
+    /// On a delete of a full row, the steps that edit `after` had no row to edit. This is the old row with their edits.
+    fn as_stored(&self) -> Object<'a> {
+        let job = self.run.job;
+        let steps = job.steps.iter().filter(|_| job.format == RowFormat::Full && !job.has_map);
+        steps.fold(self.row, |row, step| edit_as_after(&step.kind, row, self.run.record, self.arena()))
     }
 
     /// `None` if the row has expired already.
@@ -182,8 +191,8 @@ impl<'a, 'r> Finished<'a, 'r> {
 
     fn remove(&self, output: &'a Output, place: Place<'a>) -> Result<Action<'a>, EvalError> {
         Ok(match &output.shape {
-            Shape::Hash(_) if output.removes_fields => Action::HashMerge(self.nulls(output)?),
-            Shape::Json(_) if output.removes_fields => Action::JsonMerge(self.nulls(output)?),
+            Shape::Hash(_) if output.removes_fields => Action::HashMerge(self.nulls(output, false)?),
+            Shape::Json(_) if output.removes_fields => Action::JsonPrune(self.nulls(output, true)?),
             Shape::Hash(_) | Shape::Json(_) | Shape::String { .. } => Action::DeleteKey,
             Shape::Nested(nest) => Action::JsonMerge(self.nested(nest, place, Value::Null)),
             Shape::Set { .. } => Action::RemoveMember(place.member),
@@ -226,22 +235,23 @@ impl<'a, 'r> Finished<'a, 'r> {
         }))
     }
 
-    /// A null for each field that the output writes.
-    fn nulls(&self, output: &'a Output) -> Result<Object<'a>, EvalError> {
+    /// A null for each field that the output writes, inside nested objects too if it `is_deep`.
+    fn nulls(&self, output: &'a Output, is_deep: bool) -> Result<Object<'a>, EvalError> {
         if let Some(nulls) = self.mapped(output, |_| Value::Null) {
             return Ok(nulls);
         }
-        let (job, change) = (self.run.job, &self.run.change);
-        if change.op == Op::Delete && change.old_row == OldRow::KeyOnly && !job.has_map {
+        let change = &self.run.change;
+        let is_nameless = change.op == Op::Delete && change.old_row == OldRow::KeyOnly && change.vanished.is_empty();
+        if is_nameless && !self.run.job.has_map {
             return Err(EvalError::failed("this delete does not name the row's fields; give the output a `mapping`"));
         }
-        let mut row = self.row;
-        // On a delete of a full row, the steps that edit `after` have found nothing to edit.
-        if job.format == RowFormat::Full && !job.has_map {
-            row = job.steps.iter().fold(row, |row, step| edit_as_after(&step.kind, row, self.arena()));
-        }
-        Ok(row.filter_map(self.arena(), |_, _| Some(Value::Null)))
+        Ok(nulled(self.as_stored(), is_deep, self.arena()))
     }
+}
+
+fn nulled<'a>(fields: Object<'a>, is_deep: bool, arena: &'a Arena) -> Object<'a> {
+    let inner = |value: Value<'a>| value.as_object().filter(|inner| is_deep && !inner.is_whole());
+    fields.filter_map(arena, |_, value| Some(inner(value).map(|inner| nulled(inner, true, arena)).into()))
 }
 
 /// The opcode and the row of a record in the full format.
@@ -263,17 +273,20 @@ fn read_full<'a>(run: &Run<'a>) -> Result<(Op, Object<'a>), EvalError> {
     }
 }
 
-fn edit_as_after<'a>(step: &'a StepKind, row: Object<'a>, arena: &'a Arena) -> Object<'a> {
-    let in_after = |path: &'a Path| path.below(&Path::of("after")).unwrap_or_default();
-    let add = |row: Object<'a>, path| in_after(path).first().map_or(row, |name| row.with(name, Value::Null, arena));
-    let remove = |row: Object<'a>, path| if let [name] = in_after(path) { row.without(name, arena) } else { row };
-    match step {
-        StepKind::Set(field, _) => add(row, field),
-        StepKind::Lookup(lookup) => add(row, &lookup.field),
-        StepKind::Remove(field) => remove(row, field),
-        StepKind::Rename { from, to } => add(remove(row, from), to),
-        StepKind::Filter { .. } | StepKind::Map(_) => row,
-    }
+/// `record` is what the steps made, and has the values that they computed.
+fn edit_as_after<'a>(step: &'a StepKind, row: Object<'a>, record: Object<'a>, arena: &'a Arena) -> Object<'a> {
+    let wrapped = Object::collect([("after", row.into())], arena);
+    let set = |wrapped, field: &'a Path, value| field.set(wrapped, value, arena).unwrap_or(wrapped);
+    let edited = match step {
+        StepKind::Set(field, _) if field.names().len() > 1 => set(wrapped, field, field.get(record).into()),
+        StepKind::Lookup(lookup) => set(wrapped, &lookup.field, lookup.field.get(record).into()),
+        StepKind::Remove(field) => field.remove(wrapped, arena),
+        StepKind::Rename { from, to } if let Some(value) = from.get(wrapped) => {
+            set(from.remove(wrapped, arena), to, value)
+        }
+        _ => wrapped,
+    };
+    edited.get("after").and_then(Value::as_object).unwrap_or(row)
 }
 
 /// Whether each unavailable part of a field has a stored counterpart that can be left alone.

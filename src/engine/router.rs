@@ -22,18 +22,26 @@ pub(super) struct Router {
     pub jobs: Vec<(Selector, JobId)>,
     pub reserved: Vec<Selector>,
     pub oldest_wins: bool,
+    /// RDI names the server of a pipeline's only database `rdi`.
+    pub answers_to_rdi: bool,
 }
 
 impl Router {
     pub fn route(&self, table: &Table) -> Route {
-        let is_reserved = || self.reserved.iter().any(|selector| !selector.is_default && selector.matches(table));
-        let own = self.among(false, table).or_else(|| is_reserved().then_some(Route::Reserved));
-        own.or_else(|| self.among(true, table)).unwrap_or(Route::Unmatched)
+        let in_tier = |default_jobs| {
+            let reserves = |selector: &Selector| selector.is_default == default_jobs && self.matches(selector, table);
+            self.among(default_jobs, table).or_else(|| self.reserved.iter().any(reserves).then_some(Route::Reserved))
+        };
+        in_tier(false).or_else(|| in_tier(true)).unwrap_or(Route::Unmatched)
+    }
+
+    fn matches(&self, selector: &Selector, table: &Table) -> bool {
+        selector.matches(table) || self.answers_to_rdi && selector.matches(&Table { server: Some("rdi"), ..*table })
     }
 
     fn among(&self, default_jobs: bool, table: &Table) -> Option<Route> {
         let tier = self.jobs.iter().filter(|(selector, _)| selector.is_default == default_jobs);
-        let mut matching = tier.filter(|(selector, _)| selector.matches(table)).map(|(_, job)| *job);
+        let mut matching = tier.filter(|(selector, _)| self.matches(selector, table)).map(|(_, job)| *job);
         let first = matching.next()?;
         Some(match matching.next() {
             Some(second) if !self.oldest_wins => Route::Ambiguous(first, second),

@@ -31,12 +31,14 @@ impl<'a> Run<'a> {
             None => row.with(name, Value::Null, arena),
         };
         let after = change.after.map(|after| change.vanished.iter().fold(after, add_null));
+        let before =
+            change.before.map(|row| if after.is_none() { change.vanished.iter().fold(row, add_null) } else { row });
         let source = match job.format {
-            RowFormat::Partial if change.op == Op::Delete => change.before.unwrap_or_default(),
+            RowFormat::Partial if change.op == Op::Delete => before.unwrap_or_default(),
             RowFormat::Partial => after.unwrap_or_default(),
             RowFormat::Full => Object::new(arena.alloc([
                 ("key", change.key.into()),
-                ("before", change.before.into()),
+                ("before", before.into()),
                 ("after", after.into()),
                 ("opcode", change.op.code().into()),
                 ("db", change.table.db.into()),
@@ -122,10 +124,18 @@ impl<'a> Run<'a> {
     }
 
     fn set(&mut self, field: &'a Path, value: Value<'a>) -> Result<(), EvalError> {
-        self.record = field.set(self.record, value, self.arena()).map_err(|parent| match parent {
-            Value::Unavailable => EvalError::Unavailable,
-            other => EvalError::failed(format!("cannot set {field} inside a value of type {}", other.type_name())),
-        })?;
+        match field.set(self.record, value, self.arena()) {
+            Ok(record) => self.record = record,
+            // The parent may be a blank that was invented for a delete.
+            Err(_) if self.context.lenient => {}
+            Err(Value::Unavailable) => return Err(EvalError::Unavailable),
+            Err(other) => {
+                return Err(EvalError::failed(format!(
+                    "cannot set {field} inside a value of type {}",
+                    other.type_name()
+                )));
+            }
+        }
         Ok(())
     }
 
@@ -136,11 +146,8 @@ impl<'a> Run<'a> {
         // safe if it can hit no other row's place. If its place is blank too, it is rejected, which people can see.
         let cannot_be_judged = || {
             let harms_no_other = |place| old_row::is_within_key(change, place) || old_row::lacks(change, place);
-            old_row::lacks(change, &job.conditions[self.next])
-                && job.places.iter().all(harms_no_other)
-                && !job.outputs.iter().any(|output| output.is_stream())
+            old_row::lacks(change, &job.conditions[self.next]) && job.places.iter().all(harms_no_other)
         };
-        let uses_default_keys = || job.outputs.iter().all(|output| output.key.is_none() && output.nest().is_none());
-        job.format == RowFormat::Partial && (removes_unmatched || uses_default_keys() || cannot_be_judged())
+        job.format == RowFormat::Partial && (removes_unmatched || job.uses_default_keys() || cannot_be_judged())
     }
 }

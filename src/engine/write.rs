@@ -23,6 +23,8 @@ pub enum Action<'a> {
     HashReplace(Object<'a>),
     /// RFC 7396, except that a whole object replaces the stored one.
     JsonMerge(Object<'a>),
+    /// Removes each member that is null here, and the objects that this empties. It never makes a key.
+    JsonPrune(Object<'a>),
     /// Stores the document, nulls included. In its first `kept_levels` levels, other stored members stay.
     JsonSet {
         document: Object<'a>,

@@ -11,6 +11,17 @@ use crate::spec::{Declared, Definition, JobSpec, Json, PipelineSpec, Problems, S
 /// The API server's limit for a ConfigMap is 1 MiB.
 const MAX_CONFIG_BYTES: usize = 1_040_000;
 
+pub(super) struct Proposal {
+    pub pipeline: Manifest,
+    pub jobs: Vec<Manifest>,
+    /// The UIDs of jobs that name a pipeline which does not exist. For one that ran here, that is an invalid edit.
+    pub strays: Vec<String>,
+    /// The configuration that was accepted last.
+    pub previous: Option<Config>,
+    /// Why the API server will not have the pods that the pipeline asks for.
+    pub veto: Option<String>,
+}
+
 pub(super) struct Accepted {
     /// `None` until the pipeline has once been valid.
     pub running: Option<Running>,
@@ -43,40 +54,37 @@ impl Ruling {
     }
 }
 
-/// `jobs` are oldest first. `previous` is the configuration that was accepted last.
-pub(super) fn accept(pipeline: Manifest, jobs: Vec<Manifest>, previous: Option<&str>) -> Accepted {
-    let previous = previous.and_then(Config::parse).filter(|config| config.pipeline.uid() == pipeline.uid());
-    let mut ruling = Ruling::of(&pipeline_problems(&pipeline));
-    let last_good = || Some(previous.as_ref()?.pipeline.clone()).filter(|old| !pipeline_problems(old).has_errors());
-    let chosen = if ruling.errors.is_empty() { Some(pipeline.clone()) } else { last_good() };
+pub(super) fn accept(proposal: &Proposal) -> Accepted {
+    let Proposal { pipeline, previous, .. } = proposal;
+    let mut ruling = Ruling::of(&pipeline_problems(pipeline));
+    ruling.errors.extend(proposal.veto.clone());
+    let last_good = || Some(&previous.as_ref()?.pipeline).filter(|old| !pipeline_problems(old).has_errors());
+    let chosen = if ruling.errors.is_empty() { Some(pipeline) } else { last_good() };
 
-    let earlier: HashMap<&str, &Manifest> =
-        previous.iter().flat_map(|config| &config.jobs).map(|job| (job.uid(), job)).collect();
-    let mut contenders: Vec<_> =
-        jobs.into_iter().map(|job| Contender::new(earlier.get(job.uid()).copied(), job)).collect();
-    while eliminate(chosen.as_ref().unwrap_or(&pipeline), &mut contenders) {}
-
-    let reserved: Vec<Json> = contenders.iter().flat_map(|contender| contender.reserved.clone()).collect();
-    let mut config = chosen.map(|pipeline| Config {
-        pipeline: pipeline.reserving(&reserved),
-        jobs: contenders.iter().filter_map(|contender| contender.versions.last().cloned()).collect(),
-    });
-    let mut text = config.as_ref().map(Config::to_text);
-    let oversize = text.as_ref().map(String::len).filter(|bytes| *bytes > MAX_CONFIG_BYTES);
+    let mut contenders = contenders(proposal);
+    let config = settle(chosen.unwrap_or(pipeline), &mut contenders);
+    let mut config = chosen.map(|_| config);
+    let oversize = config.as_ref().map(|config| config.to_text().len()).filter(|bytes| *bytes > MAX_CONFIG_BYTES);
     if oversize.is_some() {
-        (text, config) = (previous.as_ref().map(Config::to_text), previous);
+        // No edit is taken up. Deleted jobs still stop, and the tables of new ones are still kept from the `*` job.
+        contenders.iter_mut().for_each(Contender::fall_back);
+        config =
+            last_good().map(|pipeline| settle(pipeline, &mut contenders)).map(|config| match config.to_text().len() {
+                ..=MAX_CONFIG_BYTES => config,
+                _ => Config { pipeline: config.pipeline.reserving(&[json!({})]), ..config },
+            });
     }
 
     let mut jobs: HashMap<_, _> = contenders.into_iter().map(|contender| (contender.uid, contender.ruling)).collect();
     for job in config.iter().flat_map(|config| &config.jobs) {
         if let Some(ruling) = jobs.get_mut(job.uid()) {
-            (ruling.accepted_generation, ruling.reshaped_generation) =
-                (Some(job.generation()), job.reshaped_generation());
+            ruling.accepted_generation = Some(job.generation());
+            ruling.reshaped_generation = job.reshaped_generation();
         }
     }
     ruling.accepted_generation = config.as_ref().map(|config| config.pipeline.generation());
     let running =
-        config.zip(text).map(|(config, text)| Running { spec: Declared::from_manifest(&config.pipeline.0).spec, text });
+        config.map(|config| Running { spec: Declared::from_manifest(&config.pipeline.0).spec, text: config.to_text() });
     Accepted { running, pipeline: ruling, jobs, oversize }
 }
 
@@ -88,22 +96,59 @@ fn definition(pipeline: &Manifest, jobs: Vec<Declared<JobSpec>>) -> Definition {
     Definition { pipeline: Declared::from_manifest(&pipeline.0), jobs, is_folder: false, reserved: Vec::new() }
 }
 
-struct Contender {
+struct Contender<'p> {
     uid: String,
+    last_good: Option<&'p Manifest>,
     /// Those still in the running, with the preferred one last.
-    versions: Vec<Manifest>,
+    versions: Vec<&'p Manifest>,
     ruling: Ruling,
     /// The sources of the versions that were turned down.
     reserved: Vec<Json>,
+    /// What the preferred version writes.
+    shape: String,
 }
 
-impl Contender {
-    fn new(last_good: Option<&Manifest>, newest: Manifest) -> Contender {
-        let uid = newest.uid().to_owned();
-        let fallback = last_good.filter(|old| old.generation() != newest.generation()).cloned();
-        let versions = fallback.into_iter().chain([newest.following(last_good)]).collect();
-        Contender { uid, versions, ruling: Ruling::default(), reserved: Vec::new() }
+/// Oldest first.
+fn contenders(proposal: &Proposal) -> Vec<Contender<'_>> {
+    let stored = proposal.previous.iter().flat_map(|config| config.jobs.iter().chain(&config.dormant));
+    let earlier: HashMap<&str, &Manifest> = stored.map(|job| (job.uid(), job)).collect();
+    let strays = proposal.strays.iter().filter_map(|uid| earlier.get(uid.as_str()).copied());
+    let mut newest: Vec<&Manifest> = proposal.jobs.iter().chain(strays).collect();
+    newest.sort_by_cached_key(|job| job.seniority());
+    let mut contenders = Vec::new();
+    for job in newest {
+        let last_good = earlier.get(job.uid()).copied();
+        let versions = last_good.filter(|old| old.generation() != job.generation()).into_iter().chain([job]).collect();
+        let (uid, ruling) = (job.uid().to_owned(), Ruling::default());
+        contenders.push(Contender { uid, last_good, versions, ruling, reserved: Vec::new(), shape: String::new() });
     }
+    contenders
+}
+
+impl Contender<'_> {
+    fn turn_down(&mut self) {
+        let body = self.versions.pop().map(|job| Declared::<JobSpec>::from_manifest(&job.0).body);
+        self.reserved.extend(body.map(|body| body.get("source").cloned().unwrap_or(json!({}))));
+    }
+
+    fn fall_back(&mut self) {
+        if self.versions.last().map(|job| job.generation()) != self.last_good.map(Manifest::generation) {
+            self.turn_down();
+        }
+    }
+}
+
+fn settle(pipeline: &Manifest, contenders: &mut [Contender]) -> Config {
+    while eliminate(pipeline, contenders) {}
+    let reserved: Vec<Json> = contenders.iter().flat_map(|contender| contender.reserved.clone()).collect();
+    let mut config = Config { pipeline: pipeline.clone().reserving(&reserved), jobs: Vec::new(), dormant: Vec::new() };
+    for contender in contenders {
+        match contender.versions.last() {
+            Some(&job) => config.jobs.push_mut(job.clone()).note_shape(&contender.shape, contender.last_good),
+            None => config.dormant.extend(contender.last_good.cloned()),
+        }
+    }
+    config
 }
 
 /// Turns down versions that have errors, and gives true if there were any. Those that are wrong in themselves go
@@ -112,18 +157,18 @@ fn eliminate(pipeline: &Manifest, contenders: &mut [Contender]) -> bool {
     let mut contenders: Vec<_> = contenders.iter_mut().filter(|contender| !contender.versions.is_empty()).collect();
     let preferred = contenders.iter().filter_map(|contender| contender.versions.last());
     let definition = definition(pipeline, preferred.map(|job| Declared::from_manifest(&job.0)).collect());
-    let (_, verdict) = engine::compile(&definition);
+    let (engine, verdict) = engine::compile(&definition);
     let any_unsound = verdict.is_sound.contains(&false);
     for (index, (contender, problems)) in contenders.iter_mut().zip(&verdict.jobs).enumerate() {
         if any_unsound && verdict.is_sound[index] {
             continue;
         }
-        if contender.ruling.errors.is_empty() {
+        if contender.reserved.is_empty() {
             contender.ruling = Ruling::of(problems);
         }
-        if problems.has_errors() {
-            contender.versions.pop();
-            contender.reserved.push(definition.jobs[index].body.get("source").cloned().unwrap_or(json!({})));
+        match engine.job_named(&definition.jobs[index].name) {
+            Some(job) => contender.shape = engine.shape_of(job).to_string(),
+            None => contender.turn_down(),
         }
     }
     verdict.jobs.iter().any(Problems::has_errors)

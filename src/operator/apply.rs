@@ -11,6 +11,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::build::{Builder, CONFIG_FILE, PIPELINE_LABEL, processor_name};
+use super::custom::Custom;
 use super::reconcile::Context;
 use crate::spec::Json;
 
@@ -34,7 +35,7 @@ pub(super) struct Applied {
     generation: Option<i64>,
 }
 
-pub(super) fn stored_config(context: &Context, pipeline: &kube::api::DynamicObject) -> Option<String> {
+pub(super) fn stored_config(context: &Context, pipeline: &Custom) -> Option<String> {
     let name = ObjectRef::new(&processor_name(pipeline)).within(&pipeline.namespace()?);
     context.cache.config_maps.get(&name)?.data.as_ref()?.get(CONFIG_FILE).cloned()
 }
@@ -60,6 +61,19 @@ pub(super) async fn apply(
     Ok(applied)
 }
 
+/// Why the API server finds the StatefulSet invalid, if it does.
+pub(super) async fn objection(context: &Context, builder: &Builder<'_>) -> Result<Option<String>, kube::Error> {
+    let api = Api::<StatefulSet>::namespaced(context.client.clone(), &builder.pipeline.namespace().unwrap_or_default());
+    let params = PatchParams::apply(FIELD_MANAGER).force().dry_run();
+    match api.patch(&processor_name(builder.pipeline), &params, &Patch::Apply(builder.stateful_set())).await {
+        Err(kube::Error::Api(status)) if matches!(status.code, 400 | 422) => {
+            Ok(Some(format!("spec.pod: the API server refuses it: {}", status.message)))
+        }
+        Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(None),
+        result => result.map(|_| None),
+    }
+}
+
 async fn apply_one<K>(
     context: &Context,
     store: &Store<K>,
@@ -79,8 +93,7 @@ where
     }
     api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(manifest)).await.map_err(|error| {
         match error {
-            // A quantity that cannot be parsed is answered with 500.
-            kube::Error::Api(status) if matches!(status.code, 400 | 403 | 413 | 422 | 500) => {
+            kube::Error::Api(status) if matches!(status.code, 400 | 403 | 413 | 422) => {
                 ApplyError::Refused(what, status.message)
             }
             other => other.into(),

@@ -1,44 +1,43 @@
 //! The objects that run an accepted pipeline. No I/O.
 
 use kube::ResourceExt;
-use kube::api::DynamicObject;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::Options;
 use super::accept::Running;
-use super::config::Config;
+use super::config::{Config, short_hash};
+use super::custom::Custom;
 use crate::processor::HTTP_PORT;
 use crate::spec::{API_VERSION, CONFIG_MOUNT, Json, PIPELINE_KIND, SECRETS_MOUNT};
 
 /// On every object that the operator makes.
 pub(super) const PIPELINE_LABEL: &str = "rdi-operator.dev/pipeline";
 const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
-pub(super) const CONFIG_FILE: &str = "pipeline.yaml";
+pub(super) const CONFIG_FILE: &str = "pipeline.json";
 const CONFIG_HASH_ANNOTATION: &str = "rdi-operator.dev/config-hash";
 const CONFIG_ANNOTATION: &str = "rdi-operator.dev/config";
 const NOBODY: u32 = 65532;
 
 pub(super) struct Builder<'b> {
-    pub pipeline: &'b DynamicObject,
+    pub pipeline: &'b Custom,
     pub running: &'b Running,
     pub options: &'b Options,
 }
 
-pub(super) fn processor_name(pipeline: &DynamicObject) -> String {
+pub(super) fn processor_name(pipeline: &Custom) -> String {
     format!("{}-processor", pipeline.name_any())
 }
 
-pub(super) fn release_name(pipeline: &DynamicObject) -> String {
+pub(super) fn release_name(pipeline: &Custom) -> String {
     format!("{}-release", pipeline.name_any())
 }
 
-pub(super) fn selector(pipeline: &DynamicObject) -> String {
+pub(super) fn selector(pipeline: &Custom) -> String {
     format!("{PIPELINE_LABEL}={},{COMPONENT_LABEL}=processor", pipeline.name_any())
 }
 
 /// Read from the newest generation, so that an edit that is invalid otherwise can still stop the pipeline.
-pub(super) fn is_suspended(pipeline: &DynamicObject) -> bool {
+pub(super) fn is_suspended(pipeline: &Custom) -> bool {
     pipeline.data["spec"]["suspend"] == true
 }
 
@@ -55,10 +54,10 @@ impl Builder<'_> {
     pub fn stateful_set(&self) -> Json {
         let name = processor_name(self.pipeline);
         // A new pod can be given the ConfigMap as the kubelet last saw it. With --watch it catches up.
-        let args = json!(["run", "--watch", format!("--listen=0.0.0.0:{HTTP_PORT}")]);
+        let replicas = format!("--replicas={}", self.running.spec.replicas.unwrap_or(1).max(1));
+        let args = json!(["run", "--watch", replicas, format!("--listen=0.0.0.0:{HTTP_PORT}")]);
         let mut pod = self.pod("processor", args, json!({"name": "config", "configMap": {"name": name}}));
-        pod["metadata"]["annotations"][CONFIG_HASH_ANNOTATION] =
-            hex::encode(&Sha256::digest(&self.running.text)[..8]).into();
+        pod["metadata"]["annotations"][CONFIG_HASH_ANNOTATION] = short_hash(&self.running.text).into();
         let container = &mut pod["spec"]["containers"][0];
         let probe = json!({"path": "/healthz", "port": "http"});
         container["ports"] = json!([{"name": "http", "containerPort": HTTP_PORT}]);
@@ -85,8 +84,11 @@ impl Builder<'_> {
         let field = json!({"fieldPath": format!("metadata.annotations['{CONFIG_ANNOTATION}']")});
         let volume = json!({"name": "config", "downwardAPI": {"items": [{"path": CONFIG_FILE, "fieldRef": field}]}});
         let mut pod = self.pod("release", json!(["release"]), volume);
-        let without_jobs = Config::parse(&self.running.text)
-            .map(|config| Config { pipeline: config.pipeline.reserving(&[]), jobs: Vec::new() });
+        let without_jobs = Config::parse(&self.running.text).map(|config| Config {
+            pipeline: config.pipeline.reserving(&[]),
+            jobs: Vec::new(),
+            dormant: Vec::new(),
+        });
         pod["metadata"]["annotations"][CONFIG_ANNOTATION] = without_jobs.map(|config| config.to_text()).into();
         let mut metadata = self.metadata(&release_name(self.pipeline), "release");
         metadata["labels"] = pod["metadata"]["labels"].take();

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{ApiResource, GroupVersionKind};
 use kube::runtime::reflector::{ObjectRef, Store, store::Writer};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::build::PIPELINE_LABEL;
+use super::custom::Custom;
 use crate::spec::{GROUP, JOB_KIND, PIPELINE_KIND, VERSION, crd};
 
-/// Pipelines and jobs are kept untyped, so that a malformed one is its own error alone.
 #[derive(Clone)]
 pub(super) struct Cache {
-    pub pipelines: Store<DynamicObject>,
-    pub jobs: Store<DynamicObject>,
+    pub pipelines: Store<Custom>,
+    pub jobs: Store<Custom>,
     pub config_maps: Store<ConfigMap>,
     pub stateful_sets: Store<StatefulSet>,
     pub pods: Store<Pod>,
@@ -48,19 +48,19 @@ where
     (store, slimmed.reflect(writer).touched_objects().boxed())
 }
 
-pub(super) fn pipeline_of_job(job: &DynamicObject) -> Option<ObjectRef<DynamicObject>> {
+pub(super) fn pipeline_of_job(job: &Custom) -> Option<ObjectRef<Custom>> {
     pipeline_ref(job.data["spec"]["pipeline"].as_str()?, job)
 }
 
-pub(super) fn pipeline_of_part(part: &impl Resource) -> Option<ObjectRef<DynamicObject>> {
+pub(super) fn pipeline_of_part(part: &impl Resource) -> Option<ObjectRef<Custom>> {
     pipeline_ref(part.meta().labels.as_ref()?.get(PIPELINE_LABEL)?, part)
 }
 
-pub(super) fn job_ref(job: &DynamicObject) -> ObjectRef<DynamicObject> {
+pub(super) fn job_ref(job: &Custom) -> ObjectRef<Custom> {
     ObjectRef::from_obj_with(job, resource(JOB_KIND))
 }
 
-fn pipeline_ref(name: &str, beside: &impl Resource) -> Option<ObjectRef<DynamicObject>> {
+fn pipeline_ref(name: &str, beside: &impl Resource) -> Option<ObjectRef<Custom>> {
     Some(ObjectRef::new_with(name, resource(PIPELINE_KIND)).within(beside.meta().namespace.as_ref()?))
 }
 
@@ -76,27 +76,35 @@ impl Cache {
         filled.is_ok()
     }
 
-    /// Oldest first, which is the order in which they may claim tables.
-    pub fn jobs_of(&self, pipeline: &DynamicObject) -> Vec<Arc<DynamicObject>> {
+    pub fn jobs_of(&self, pipeline: &Custom) -> Vec<Arc<Custom>> {
         let (name, namespace) = (pipeline.name_any(), &pipeline.metadata.namespace);
         let mut jobs = self.jobs.state_filter(|job| {
             job.metadata.namespace == *namespace
                 && job.data["spec"]["pipeline"] == name
                 && job.metadata.deletion_timestamp.is_none()
         });
-        jobs.sort_by_key(|job| (job.creation_timestamp(), job.name_any()));
+        jobs.sort_by_key(|job| job.name_any());
         jobs
     }
 
-    pub fn job_refs_of(&self, pipeline: &DynamicObject) -> Vec<ObjectRef<DynamicObject>> {
+    /// The jobs in a pipeline's namespace that name one which does not exist.
+    pub fn strays_beside(&self, pipeline: &Custom) -> Vec<Arc<Custom>> {
+        let mut jobs = self.jobs.state_filter(|job| job.metadata.namespace == pipeline.metadata.namespace);
+        jobs.retain(|job| pipeline_of_job(job).is_some_and(|named| self.pipelines.get(&named).is_none()));
+        jobs.retain(|job| job.metadata.deletion_timestamp.is_none());
+        jobs.sort_by_key(|job| job.name_any());
+        jobs
+    }
+
+    pub fn job_refs_of(&self, pipeline: &Custom) -> Vec<ObjectRef<Custom>> {
         self.jobs_of(pipeline).iter().map(|job| job_ref(job)).collect()
     }
 
-    pub fn is_gone(&self, pipeline: &DynamicObject) -> bool {
+    pub fn is_gone(&self, pipeline: &Custom) -> bool {
         self.pipelines.get(&ObjectRef::from_obj_with(pipeline, resource(PIPELINE_KIND))).is_none()
     }
 
-    pub fn pods_of(&self, pipeline: &DynamicObject) -> Vec<Arc<Pod>> {
+    pub fn pods_of(&self, pipeline: &Custom) -> Vec<Arc<Pod>> {
         let (name, namespace) = (pipeline.name_any(), &pipeline.metadata.namespace);
         let mut pods = self.pods.state_filter(|pod| {
             pod.metadata.namespace == *namespace && pod.labels().get(PIPELINE_LABEL) == Some(&name)

@@ -1,26 +1,35 @@
 //! The configuration that processors are given: the last good manifests of a pipeline and its jobs. It lives in the
 //! ConfigMap, so that it outlasts the operator.
 
-use kube::api::DynamicObject;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
-use crate::spec::{API_VERSION, Json, RESERVED_ANNOTATION, yaml};
+use super::custom::Custom;
+use crate::spec::{API_VERSION, BACKFILL_ANNOTATION, Json, RESERVED_ANNOTATION};
 
+const SHAPE_ANNOTATION: &str = "rdi-operator.dev/shape";
 const RESHAPED_ANNOTATION: &str = "rdi-operator.dev/reshaped-generation";
 
 /// An object with no more than a processor needs.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Manifest(pub Json);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Config {
     pub pipeline: Manifest,
     pub jobs: Vec<Manifest>,
+    /// Last good versions that the pipeline cannot run as it is now. Processors pass them over.
+    pub dormant: Vec<Manifest>,
+}
+
+pub(super) fn short_hash(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
 }
 
 impl Manifest {
     /// Keeps stray fields beside `spec`, so that they are refused.
-    pub fn of(object: &DynamicObject, kind: &str) -> Manifest {
+    pub fn of(object: &Custom, kind: &str) -> Manifest {
         let meta = &object.metadata;
         let mut manifest = json!({
             "apiVersion": API_VERSION,
@@ -36,7 +45,15 @@ impl Manifest {
         for (field, value) in object.data.as_object().into_iter().flatten().filter(|(field, _)| *field != "status") {
             manifest[field] = value.clone();
         }
-        Manifest(manifest)
+        let mut manifest = Manifest(manifest);
+        if let Some(request) = meta.annotations.as_ref().and_then(|annotations| annotations.get(BACKFILL_ANNOTATION)) {
+            manifest.annotate(BACKFILL_ANNOTATION, request);
+        }
+        manifest
+    }
+
+    pub fn name(&self) -> &str {
+        self.0["metadata"]["name"].as_str().unwrap_or_default()
     }
 
     pub fn uid(&self) -> &str {
@@ -47,41 +64,59 @@ impl Manifest {
         self.0["metadata"]["generation"].as_i64().unwrap_or_default()
     }
 
-    pub fn reshaped_generation(&self) -> Option<i64> {
-        self.0["metadata"]["annotations"][RESHAPED_ANNOTATION].as_str()?.parse().ok()
+    /// Sorts the oldest first, which is the order in which jobs may claim tables.
+    pub fn seniority(&self) -> (String, String) {
+        (self.0["metadata"]["creationTimestamp"].as_str().unwrap_or_default().to_owned(), self.name().to_owned())
     }
 
-    /// Notes the last generation that changed what the job writes.
-    pub fn following(mut self, earlier: Option<&Manifest>) -> Manifest {
-        let Some(earlier) = earlier else { return self };
-        let shape = |job: &Manifest| {
-            ["/spec/transform", "/spec/output", "/spec/source/row_format"].map(|part| job.0.pointer(part).cloned())
-        };
-        let reshaped =
-            if shape(&self) == shape(earlier) { earlier.reshaped_generation() } else { Some(self.generation()) };
-        if let Some(generation) = reshaped {
-            self.0["metadata"]["annotations"] = json!({RESHAPED_ANNOTATION: generation.to_string()});
-        }
-        self
+    fn annotation(&self, name: &str) -> Option<&str> {
+        self.0["metadata"]["annotations"][name].as_str()
+    }
+
+    fn annotate(&mut self, name: &str, value: &str) {
+        self.0["metadata"]["annotations"][name] = value.into();
+    }
+
+    pub fn reshaped_generation(&self) -> Option<i64> {
+        self.annotation(RESHAPED_ANNOTATION)?.parse().ok()
+    }
+
+    /// Notes the generation under which what the job writes last changed.
+    pub fn note_shape(&mut self, shape: &str, earlier: Option<&Manifest>) {
+        let shape = short_hash(shape);
+        let reshaped = earlier.and_then(|earlier| match earlier.annotation(SHAPE_ANNOTATION) {
+            Some(old) if old != shape => Some(self.generation()),
+            _ => earlier.reshaped_generation(),
+        });
+        self.annotate(SHAPE_ANNOTATION, &shape);
+        reshaped.iter().for_each(|generation| self.annotate(RESHAPED_ANNOTATION, &generation.to_string()));
     }
 
     pub fn reserving(mut self, sources: &[Json]) -> Manifest {
-        self.0["metadata"]["annotations"] = json!({RESERVED_ANNOTATION: Json::from(sources).to_string()});
+        self.annotate(RESERVED_ANNOTATION, &Json::from(sources).to_string());
         self
     }
 }
 
 impl Config {
     pub fn parse(text: &str) -> Option<Config> {
-        let mut manifests =
-            yaml::documents(text).into_iter().map(|document| document.ok().filter(Json::is_object).map(Manifest));
-        Some(Config { pipeline: manifests.next()??, jobs: manifests.collect::<Option<_>>()? })
+        #[derive(Deserialize)]
+        struct List {
+            items: Vec<Manifest>,
+            dormant: Vec<Manifest>,
+        }
+        let List { items, dormant } = serde_json::from_str(text).ok()?;
+        let mut items = items.into_iter();
+        Some(Config { pipeline: items.next()?, jobs: items.collect(), dormant })
     }
 
+    /// JSON, which reads back as it was written whatever a job names its fields, with a line for each manifest.
     pub fn to_text(&self) -> String {
-        let manifests: Vec<Json> =
-            std::iter::once(&self.pipeline).chain(&self.jobs).map(|manifest| manifest.0.clone()).collect();
-        // Any JSON value can be written as YAML.
-        yaml::to_text(&manifests).unwrap_or_default()
+        let lines = |manifests: Vec<&Manifest>| {
+            manifests.iter().map(|one| format!("\n{}", one.0)).collect::<Vec<_>>().join(",")
+        };
+        let items = lines(std::iter::once(&self.pipeline).chain(&self.jobs).collect());
+        let dormant = lines(self.dormant.iter().collect());
+        format!("{{\"apiVersion\": \"v1\", \"kind\": \"List\", \"items\": [{items}\n], \"dormant\": [{dormant}\n]}}\n")
     }
 }

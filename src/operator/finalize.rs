@@ -4,7 +4,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::runtime::events::EventType;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, ResourceExt};
@@ -14,6 +14,7 @@ use super::accept::Accepted;
 use super::apply::FIELD_MANAGER;
 use super::build::{self, Builder};
 use super::cache::resource;
+use super::custom::Custom;
 use super::health;
 use super::reconcile::Context;
 use crate::spec::PIPELINE_KIND;
@@ -22,16 +23,16 @@ use crate::spec::status::Reason;
 const FINALIZER: &str = "rdi-operator.dev/release";
 
 /// Read from the newest generation, so that setting it always frees a deletion that is waiting.
-fn retains(pipeline: &DynamicObject) -> bool {
+fn retains(pipeline: &Custom) -> bool {
     pipeline.data["spec"]["reclaimPolicy"] == "Retain"
 }
 
 /// Adds the finalizer before any pod can have made a key.
-pub(super) async fn guard(context: &Context, pipeline: &DynamicObject, accepted: &Accepted) -> Result<(), kube::Error> {
+pub(super) async fn guard(context: &Context, pipeline: &Custom, accepted: &Accepted) -> Result<(), kube::Error> {
     set_finalizer(context, pipeline, accepted.running.is_some() && !retains(pipeline)).await
 }
 
-async fn set_finalizer(context: &Context, pipeline: &DynamicObject, is_wanted: bool) -> Result<(), kube::Error> {
+async fn set_finalizer(context: &Context, pipeline: &Custom, is_wanted: bool) -> Result<(), kube::Error> {
     let mut finalizers: Vec<&str> = pipeline.finalizers().iter().map(String::as_str).collect();
     if finalizers.contains(&FINALIZER) == is_wanted {
         return Ok(());
@@ -39,7 +40,7 @@ async fn set_finalizer(context: &Context, pipeline: &DynamicObject, is_wanted: b
     finalizers.retain(|name| *name != FINALIZER);
     finalizers.extend(is_wanted.then_some(FINALIZER));
     let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": pipeline.resource_version()}});
-    let api = Api::<DynamicObject>::namespaced_with(
+    let api = Api::<Custom>::namespaced_with(
         context.client.clone(),
         &pipeline.namespace().unwrap_or_default(),
         &resource(PIPELINE_KIND),
@@ -51,7 +52,7 @@ async fn set_finalizer(context: &Context, pipeline: &DynamicObject, is_wanted: b
 /// Takes the deletion one step further. Gives true once the pipeline has been let go.
 pub(super) async fn finalize(
     context: &Context,
-    pipeline: &DynamicObject,
+    pipeline: &Custom,
     accepted: &Accepted,
     since: Timestamp,
 ) -> Result<bool, kube::Error> {
@@ -73,7 +74,10 @@ pub(super) async fn finalize(
         Timestamp::now().duration_since(since) > SignedDuration::from_secs(context.options.release_timeout.into());
     let stateful_set = ObjectRef::new(&build::processor_name(pipeline)).within(&namespace);
 
-    let failure = match accepted.running.as_ref().filter(|_| !retains(pipeline) && !has_succeeded) {
+    let is_orphaning = pipeline.finalizers().iter().any(|name| name == "orphan")
+        || context.cache.stateful_sets.get(&stateful_set).is_some_and(|set| set.owner_references().is_empty());
+
+    let failure = match accepted.running.as_ref().filter(|_| !retains(pipeline) && !is_orphaning && !has_succeeded) {
         None => None,
         Some(_) if is_late => {
             let failure = release.as_deref().and_then(health::last_failure);

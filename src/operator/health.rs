@@ -21,6 +21,13 @@ pub(super) fn trouble_of(pods: &[SeenPod], wanted: u16, changed: Timestamp, now:
             "the StatefulSet cannot create a pod, as under a quota or an admission policy; its Events say why";
         troubles.push(Trouble::new(Reason::PodNotCreated, message));
     }
+    for pod in pods.iter().map(|seen| &seen.pod) {
+        if pod.metadata.deletion_timestamp.as_ref().is_some_and(|due| now.duration_since(due.0) > PATIENCE) {
+            let message =
+                format!("the pod {} does not end, so none can take its place; its node may be lost", pod.name_any());
+            troubles.push(Trouble::new(Reason::PodStuck, message));
+        }
+    }
     if live.len() != usize::from(wanted) {
         troubles.push(starting());
     }
@@ -65,6 +72,11 @@ fn trouble_of_pod(SeenPod { pod, report }: &SeenPod, now: Timestamp) -> Option<T
                 None if !report.has_started => Some(starting()),
                 trouble => trouble.clone(),
             };
+        }
+        _ if started.is_none()
+            && pod.creation_timestamp().is_some_and(|made| now.duration_since(made.0) > 2 * PATIENCE) =>
+        {
+            (Reason::PodStuck, format!("the container of the pod {name} has not started; the pod's Events say why"))
         }
         _ if is_fresh => return Some(starting()),
         _ => {

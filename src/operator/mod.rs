@@ -5,6 +5,7 @@ mod apply;
 mod build;
 mod cache;
 mod config;
+mod custom;
 mod finalize;
 mod health;
 mod metrics;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use serde_json::json;
 
 use super::apply::FIELD_MANAGER;
 use super::cache::resource;
+use super::custom::Custom;
 use crate::spec::status::{Condition, JobStatus, Phase, PipelineStatus, Reason, Summary};
 use crate::spec::{API_VERSION, JOB_KIND, Json, PIPELINE_KIND};
 use crate::wording::clipped;
@@ -75,27 +76,27 @@ impl Publisher {
         self.recent.lock().retain(|_, (written, _)| written.elapsed() < FIGURES_INTERVAL);
     }
 
-    pub fn previous<S: Status>(&self, object: &DynamicObject) -> S {
+    pub fn previous<S: Status>(&self, object: &Custom) -> S {
         match self.recent_of(object) {
             Some(text) => serde_json::from_str(&text).unwrap_or_default(),
             None => S::deserialize(&object.data["status"]).unwrap_or_default(),
         }
     }
 
-    fn recent_of(&self, object: &DynamicObject) -> Option<String> {
+    fn recent_of(&self, object: &Custom) -> Option<String> {
         let recent = self.recent.lock();
         let (written, text) = recent.get(object.metadata.uid.as_ref()?)?;
         (written.elapsed() < FIGURES_INTERVAL).then(|| text.clone())
     }
 
-    pub async fn publish<S: Status>(&self, object: &DynamicObject, status: &S) -> Result<(), kube::Error> {
+    pub async fn publish<S: Status>(&self, object: &Custom, status: &S) -> Result<(), kube::Error> {
         let previous: S = self.previous(object);
         if *status == previous
             || self.recent_of(object).is_some() && status.without_figures() == previous.without_figures()
         {
             return Ok(());
         }
-        let api = Api::<DynamicObject>::namespaced_with(
+        let api = Api::<Custom>::namespaced_with(
             self.client.clone(),
             &object.namespace().unwrap_or_default(),
             &resource(S::KIND),
@@ -118,7 +119,7 @@ impl Publisher {
     }
 
     /// An Event is a courtesy, so one that cannot be written is only logged.
-    pub async fn announce(&self, object: &DynamicObject, kind: &str, type_: EventType, reason: &str, message: &str) {
+    pub async fn announce(&self, object: &Custom, kind: &str, type_: EventType, reason: &str, message: &str) {
         let (name, namespace) = (object.name_any(), object.namespace());
         tracing::info!(kind, namespace, name, reason, "{message}");
         let note = Some(clipped(message, MAX_NOTE_BYTES).to_owned());
@@ -143,8 +144,9 @@ fn news<'s>(old: &Summary, new: &'s Summary, kind: &str) -> Vec<(EventType, &'s 
         Phase::Invalid | Phase::Parked => true,
         _ => kind == PIPELINE_KIND && ready.reason != Reason::Starting.name(),
     });
-    let type_ =
-        if matches!(new.phase, Phase::Streaming | Phase::Suspended) { EventType::Normal } else { EventType::Warning };
+    let is_routine =
+        [Reason::Streaming, Reason::Suspended, Reason::Releasing].iter().any(|one| one.name() == new.reason());
+    let type_ = if is_routine { EventType::Normal } else { EventType::Warning };
     let degraded = changed("Degraded").filter(|degraded| degraded.status == "True");
     ready
         .map(|ready| (type_, ready))

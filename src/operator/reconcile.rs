@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::DynamicObject;
 use kube::runtime::controller::{Action, Config as ControllerConfig, Controller};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
 
-use super::accept::{Accepted, Ruling, accept};
+use super::accept::{Accepted, Proposal, Ruling, accept};
 use super::apply::{self, Applied, ApplyError};
 use super::build::{Builder, PIPELINE_LABEL};
 use super::cache::{self, Cache, resource};
-use super::config::Manifest;
+use super::config::{Config, Manifest};
+use super::custom::Custom;
 use super::metrics::Metrics;
 use super::observe::Observer;
 use super::publish::Publisher;
@@ -25,8 +25,8 @@ use super::status::{self, Situation};
 use super::{Options, finalize, health};
 use crate::engine;
 use crate::server::Trouble;
-use crate::spec::status::{Phase, Reason};
-use crate::spec::{Declared, JOB_KIND, PIPELINE_KIND};
+use crate::spec::status::Reason;
+use crate::spec::{BACKFILL_ANNOTATION, Declared, JOB_KIND, Json, PIPELINE_KIND};
 
 /// Objects that are applied together roll the pods once.
 const DEBOUNCE: Duration = Duration::from_millis(200);
@@ -46,11 +46,14 @@ pub(super) struct Context {
     memos: Mutex<HashMap<String, Memo>>,
 }
 
+/// The UID, the generation and the backfill request of an object.
+type Version = (Option<String>, Option<i64>, Option<String>);
+
 /// Spares an unchanged pipeline from being compiled and applied again. It is also newer than the cached ConfigMap.
 #[derive(Clone)]
 struct Memo {
-    /// The UID and the generation of the pipeline and each job.
-    inputs: Vec<(Option<String>, Option<i64>)>,
+    /// Those of the pipeline, its jobs and the strays, and the number of the strays.
+    inputs: (Vec<Version>, usize),
     accepted: Arc<Accepted>,
     applied: Option<Applied>,
     /// When the pipeline was last changed, or had all its pods.
@@ -60,7 +63,7 @@ struct Memo {
 pub(super) async fn run_controllers(client: Client, options: Options, metrics: Arc<Metrics>) {
     let namespace = options.namespace.as_deref();
     let custom = |kind| match namespace {
-        Some(namespace) => Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource(kind)),
+        Some(namespace) => Api::<Custom>::namespaced_with(client.clone(), namespace, &resource(kind)),
         None => Api::all_with(client.clone(), &resource(kind)),
     };
     let ours = || watcher::Config::default().labels(PIPELINE_LABEL);
@@ -121,7 +124,7 @@ fn built_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
     namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
 }
 
-async fn measured(kind: &str, object: Arc<DynamicObject>, context: Arc<Context>) -> Result<Action, kube::Error> {
+async fn measured(kind: &str, object: Arc<Custom>, context: Arc<Context>) -> Result<Action, kube::Error> {
     // With half a cache, a running job would look deleted.
     if !context.cache.wait_until_filled().await {
         return Ok(Action::await_change());
@@ -133,7 +136,7 @@ async fn measured(kind: &str, object: Arc<DynamicObject>, context: Arc<Context>)
     result
 }
 
-fn retry(object: Arc<DynamicObject>, error: &kube::Error, _: Arc<Context>) -> Action {
+fn retry(object: Arc<Custom>, error: &kube::Error, _: Arc<Context>) -> Action {
     if matches!(error, kube::Error::Api(refusal) if refusal.is_conflict()) {
         return Action::requeue(DEBOUNCE);
     }
@@ -142,7 +145,7 @@ fn retry(object: Arc<DynamicObject>, error: &kube::Error, _: Arc<Context>) -> Ac
 }
 
 impl Context {
-    async fn reconcile_job(&self, job: &DynamicObject) -> Result<Action, kube::Error> {
+    async fn reconcile_job(&self, job: &Custom) -> Result<Action, kube::Error> {
         let pipeline = cache::pipeline_of_job(job).and_then(|pipeline| self.cache.pipelines.get(&pipeline));
         if pipeline.is_none() {
             let ruling = Ruling::of(&engine::compile_lone(&Declared::from_manifest(&Manifest::of(job, JOB_KIND).0)).1);
@@ -153,10 +156,10 @@ impl Context {
         Ok(Action::requeue(Duration::from_secs(300)))
     }
 
-    async fn reconcile_pipeline(&self, pipeline: &DynamicObject) -> Result<Action, kube::Error> {
+    async fn reconcile_pipeline(&self, pipeline: &Custom) -> Result<Action, kube::Error> {
         self.publisher.forget_old();
         let jobs = self.cache.jobs_of(pipeline);
-        let mut memo = self.accept(pipeline, &jobs);
+        let mut memo = self.accept(pipeline, &jobs).await?;
         let (accepted, now) = (Arc::clone(&memo.accepted), Timestamp::now());
         let mut reports = Vec::new();
         let mut pods = self.cache.pods_of(pipeline);
@@ -196,27 +199,43 @@ impl Context {
         let written: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENT_STATUS_WRITES).collect().await;
         self.publisher.publish(pipeline, &own).await?;
         written.into_iter().collect::<Result<(), _>>()?;
-        Ok(Action::requeue(if own.summary.phase == Phase::Pending { SOON } else { POLL_INTERVAL }))
+        Ok(Action::requeue(if own.summary.holds("Reconciling") { SOON } else { POLL_INTERVAL }))
     }
 
-    fn accept(&self, pipeline: &DynamicObject, jobs: &[Arc<DynamicObject>]) -> Memo {
-        let objects = std::iter::once(pipeline).chain(jobs.iter().map(Arc::as_ref));
-        let inputs: Vec<_> = objects.map(|object| (object.uid(), object.metadata.generation)).collect();
-        let mut memos = self.memos.lock();
-        let uid = pipeline.uid().unwrap_or_default();
-        let (previous, applied) = match memos.get(&uid) {
-            Some(memo) if memo.inputs == inputs => return memo.clone(),
-            Some(memo) => (memo.accepted.running.as_ref().map(|running| running.text.clone()), memo.applied.clone()),
+    async fn accept(&self, pipeline: &Custom, jobs: &[Arc<Custom>]) -> Result<Memo, kube::Error> {
+        let (uid, strays) = (pipeline.uid().unwrap_or_default(), self.cache.strays_beside(pipeline));
+        let objects = std::iter::once(pipeline).chain(jobs.iter().chain(&strays).map(Arc::as_ref));
+        let version = |object: &Custom| {
+            (object.uid(), object.metadata.generation, object.annotations().get(BACKFILL_ANNOTATION).cloned())
+        };
+        let inputs = (objects.map(version).collect(), strays.len());
+        let memo = self.memos.lock().get(&uid).cloned();
+        let (previous, applied) = match memo {
+            Some(memo) if memo.inputs == inputs => return Ok(memo),
+            Some(memo) => (memo.accepted.running.as_ref().map(|running| running.text.clone()), memo.applied),
             None => {
                 let alive: Vec<_> = self.cache.pipelines.state().iter().filter_map(|other| other.uid()).collect();
-                memos.retain(|other, _| alive.contains(other));
+                self.memos.lock().retain(|other, _| alive.contains(other));
                 (apply::stored_config(self, pipeline), None)
             }
         };
-        let jobs = jobs.iter().map(|job| Manifest::of(job, JOB_KIND)).collect();
-        let accepted = Arc::new(accept(Manifest::of(pipeline, PIPELINE_KIND), jobs, previous.as_deref()));
-        let memo = Memo { inputs, accepted, applied, settled: Timestamp::now() };
-        memos.insert(uid, memo.clone());
-        memo
+        let mut proposal = Proposal {
+            pipeline: Manifest::of(pipeline, PIPELINE_KIND),
+            jobs: jobs.iter().map(|job| Manifest::of(job, JOB_KIND)).collect(),
+            strays: strays.iter().filter_map(|job| job.uid()).collect(),
+            previous: previous.as_deref().and_then(Config::parse).filter(|config| config.pipeline.uid() == uid),
+            veto: None,
+        };
+        let mut accepted = accept(&proposal);
+        let known_pod = proposal.previous.as_ref().map_or(&Json::Null, |config| &config.pipeline.0["spec"]["pod"]);
+        if let Some(running) = accepted.running.as_ref().filter(|_| pipeline.data["spec"]["pod"] != *known_pod) {
+            proposal.veto = apply::objection(self, &Builder { pipeline, running, options: &self.options }).await?;
+        }
+        if proposal.veto.is_some() {
+            accepted = accept(&proposal);
+        }
+        let memo = Memo { inputs, accepted: Arc::new(accepted), applied, settled: Timestamp::now() };
+        self.memos.lock().insert(uid, memo.clone());
+        Ok(memo)
     }
 }

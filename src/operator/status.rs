@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
 
 use super::accept::{Accepted, Ruling};
 use super::build;
+use super::custom::Custom;
 use super::health::starting;
 use crate::processor::report::{Counted, JobReport, Report, StreamReport};
 use crate::server::{Trouble, keys};
@@ -19,7 +19,7 @@ const MAX_MESSAGE_BYTES: usize = 4000;
 
 /// All that is known of one pipeline at one moment.
 pub(super) struct Situation<'s> {
-    pub pipeline: &'s DynamicObject,
+    pub pipeline: &'s Custom,
     pub accepted: &'s Accepted,
     /// Why the processors are not streaming.
     pub trouble: Option<Trouble>,
@@ -40,7 +40,7 @@ struct Findings<'f> {
 }
 
 impl Situation<'_> {
-    pub fn of_job(&self, job: &DynamicObject, previous: &JobStatus) -> JobStatus {
+    pub fn of_job(&self, job: &Custom, previous: &JobStatus) -> JobStatus {
         let (name, unruled) = (job.name_any(), Ruling::default());
         let ruling = job.uid().and_then(|uid| self.accepted.jobs.get(&uid)).unwrap_or(&unruled);
         let streams: Vec<_> = self.streams().filter(|stream| stream.job == name).collect();
@@ -56,7 +56,7 @@ impl Situation<'_> {
             .or_else(|| (reports.iter().copied().filter(is_newest).count() < self.reports.len()).then(starting))
             .or_else(|| streams.iter().find_map(|stream| parked(stream)));
         let reshaped = ruling.reshaped_generation.map(|generation| {
-            format!("generation {generation} changed what is written; rows written earlier keep the old shape until they change again")
+            format!("the output changed in generation {generation}; rows written earlier keep the old shape until they change again")
         });
         let findings = Findings {
             ruling,
@@ -141,7 +141,11 @@ impl Situation<'_> {
                 "the pipeline is suspended, or has no replicas; changes wait in their streams",
             )
         };
-        (build::is_suspended(self.pipeline) || is_at_zero).then(suspended).or_else(|| self.trouble.clone())
+        // The pods stop only if the StatefulSet could be changed.
+        let is_applied = self.trouble.as_ref().is_none_or(|trouble| trouble.reason != Reason::ApplyFailed);
+        (is_applied && (build::is_suspended(self.pipeline) || is_at_zero))
+            .then(suspended)
+            .or_else(|| self.trouble.clone())
     }
 
     /// Why Redis may differ from the database, although changes flow. No count is given, since it changes too often.
@@ -173,7 +177,7 @@ impl Situation<'_> {
 }
 
 /// The status of a job whose pipeline does not exist. `ruling` has what can be told of the job alone.
-pub(super) fn of_orphan(job: &DynamicObject, ruling: &Ruling, previous: &JobStatus, now: Timestamp) -> JobStatus {
+pub(super) fn of_orphan(job: &Custom, ruling: &Ruling, previous: &JobStatus, now: Timestamp) -> JobStatus {
     let pipeline = job.data["spec"]["pipeline"].as_str().unwrap_or_default();
     let missing = Trouble::new(Reason::PipelineNotFound, format!("this namespace has no RdiPipeline named {pipeline}"));
     let findings = Findings {
@@ -192,7 +196,7 @@ fn total(reports: &[&JobReport], outcome: Counted) -> u64 {
 }
 
 fn invalid(ruling: &Ruling) -> Option<Trouble> {
-    let listed = ruling.errors.get(..MAX_LISTED).unwrap_or(&ruling.errors).join(". ");
+    let listed = ruling.errors.get(..MAX_LISTED).unwrap_or(&ruling.errors).join(" | ");
     let fallback =
         ruling.accepted_generation.map(|good| format!(" (generation {good}, the last good one, keeps running)"));
     let message = clipped(&listed, MAX_MESSAGE_BYTES).to_owned() + &fallback.unwrap_or_default();
@@ -205,7 +209,7 @@ fn parked(stream: &StreamReport) -> Option<Trouble> {
     Some(Trouble::new(why.reason, format!("the stream {} is parked: {why}", stream.name)))
 }
 
-fn tables_of(job: &DynamicObject) -> String {
+fn tables_of(job: &Custom) -> String {
     let text = |name: &Json| name.as_str().map_or(name.to_string(), str::to_owned);
     let tables = match &job.data["spec"]["source"]["table"] {
         Json::Null => "(any)".to_owned(),
@@ -216,7 +220,7 @@ fn tables_of(job: &DynamicObject) -> String {
 }
 
 impl Findings<'_> {
-    fn summarise(self, object: &DynamicObject, previous: &Summary, now: Timestamp) -> Summary {
+    fn summarise(self, object: &Custom, previous: &Summary, now: Timestamp) -> Summary {
         let generation = object.metadata.generation.unwrap_or_default();
         let state = self.obstacle.unwrap_or_else(|| Trouble::new(Reason::Streaming, "changes are flowing"));
         let (phase, is_stalled) = (state.reason.phase(), state.reason.stalls());

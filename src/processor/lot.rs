@@ -104,9 +104,9 @@ impl<'a> Item<'a> {
 }
 
 impl<'a> Lot<'a> {
-    /// Tombstones and heartbeats are no reason to take a stream from the pipeline that it is meant for.
+    /// Tombstones, heartbeats and discarded changes are no reason to take a stream from the pipeline that it is meant for.
     pub fn needs_claim(&self) -> bool {
-        self.items.iter().any(|item| !matches!(item.fate, Fate::NoChange))
+        self.items.iter().any(|item| !matches!(item.fate, Fate::NoChange | Fate::Discarded))
     }
 
     pub fn changes(&self) -> impl Iterator<Item = (JobId, Change<'a>)> {

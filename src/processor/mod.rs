@@ -27,8 +27,8 @@ pub const HTTP_PORT: u16 = 8080;
 #[derive(Clone)]
 pub struct Options {
     pub secrets: Secrets,
-    /// Which of the pipeline's `replicas` this is. Without it, every stream is read.
-    pub replica: Option<u16>,
+    /// This process's number, and the number of processes.
+    pub share: (u16, u16),
     pub until_idle: bool,
     /// Whether someone reads the report. If not, trouble that only a person can mend ends the run.
     pub is_observed: bool,

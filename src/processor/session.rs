@@ -145,12 +145,13 @@ impl<'s, 'w> Session<'s, 'w> {
 
     /// Takes the stream in `state`, then in each target, and checks that no one took it in between. Of two sessions
     /// that do this at once, at least one is stopped before it writes.
-    fn claim(&mut self, lot: &Lot) -> Result<(), Trouble> {
+    pub fn claim(&mut self, lot: &Lot) -> Result<(), Trouble> {
         let stream = &lot.stream;
         let source = self.worker.partitions.get(stream).source;
         let why = match self.streams.claim(stream, &self.worker.sources[source].0.glob, &self.reader)? {
             Claim::Granted => return self.take_fences(stream),
             Claim::Yielded => Trouble::new(Reason::Superseded, "a newer processor of this pipeline is reading it"),
+            Claim::OwnedBy(_) if !lot.needs_claim() => Trouble::new(Reason::NoJob, "another pipeline reads it"),
             Claim::OwnedBy(owner) => {
                 Trouble::new(Reason::OwnedByAnother, format!("it belongs to the pipeline {owner}"))
             }

@@ -152,7 +152,7 @@ impl<'w> Session<'_, 'w> {
                 self.count(lot);
             }
             (false, Some(_)) => return Err(self.superseded(&lot.stream)),
-            (false, None) => self.leave_to_owner(lot),
+            (false, None) => self.claim(lot)?,
         }
         Ok(())
     }

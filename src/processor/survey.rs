@@ -62,12 +62,6 @@ impl Session<'_, '_> {
         partition.park(at, why);
     }
 
-    /// For a stream that holds no change for this pipeline so far, and that another owns.
-    pub fn leave_to_owner(&mut self, lot: &Lot) {
-        let first = lot.items.first().map(|item| item.position).unwrap_or_default();
-        self.park(&lot.stream, first, Trouble::new(Reason::NoJob, "another pipeline reads it"));
-    }
-
     pub fn warn(&self, job: JobId, warning: String) {
         let name = self.worker.engine.name_of(job);
         if self.worker.observed.report.lock().jobs.entry(name.to_owned()).or_default().warnings.insert(warning.clone())

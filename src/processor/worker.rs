@@ -55,7 +55,7 @@ impl<'w> Worker<'w> {
             observed,
             keys: Keys { identity: definition.pipeline.identity() },
             sources: sources.collect(),
-            partitions: Partitions::new(options.replica.map_or((0, 1), |own| (own, spec.replicas.unwrap_or(1)))),
+            partitions: Partitions::new(options.share),
             process: None,
         }
     }

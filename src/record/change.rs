@@ -12,7 +12,8 @@ pub struct Change<'a> {
     pub before: Option<Object<'a>>,
     pub after: Option<Object<'a>>,
     pub old_row: OldRow,
-    /// The fields that an update took out of a document. Rows of a table have none.
+    /// Fields that the row had and that this change has no value for: those that an update took out of a document,
+    /// or the columns that a delete did not send.
     pub vanished: &'a [&'a str],
     pub position: Position,
 }

@@ -115,7 +115,11 @@ impl Imported {
                     excluded.push(name);
                 }
             }
-            if !tables.is_empty() && (other.server_name.is_some() || other.db.is_some() || other.schema.is_some()) {
+            if tables.is_empty() {
+                self.notes.push(
+                    "a job names no table, so the * job cannot exclude its tables; apply the * job last".to_owned(),
+                );
+            } else if other.server_name.is_some() || other.db.is_some() || other.schema.is_some() {
                 let tables = tables.join(", ");
                 self.notes.push(format!(
                     "the * job excludes {tables} everywhere; if another schema has such a table, give it a job"

@@ -189,8 +189,15 @@ fn read(file: &Path) -> Result<Vec<Document>, LoadError> {
         Ok(text) => text.trim_start_matches('\u{feff}').into(),
         Err(error) => return Ok(vec![Document::unreadable(file, format!("the file is not UTF-8 text: {error}"))]),
     };
-    let documents = yaml::documents(&text).into_iter().enumerate().map(|(document, content)| Document {
-        content: content.map_err(|cause| format!("not valid YAML: {cause}")),
+    let documents = match file.extension().is_some_and(|extension| extension == "json") {
+        true => vec![serde_json::from_str(&text).map_err(|cause| format!("not valid JSON: {cause}"))],
+        false => yaml::documents(&text)
+            .into_iter()
+            .map(|read| read.map_err(|cause| format!("not valid YAML: {cause}")))
+            .collect(),
+    };
+    let documents = documents.into_iter().enumerate().map(|(document, content)| Document {
+        content,
         origin: Origin { file: file.to_owned(), text: Arc::clone(&text), document, within: FieldPath::default() },
     });
     Ok(documents.filter(|document| document.content != Ok(Json::Null)).collect())

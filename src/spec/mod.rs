@@ -38,6 +38,12 @@ pub const JOB_KIND: &str = "RdiJob";
 /// On the pipeline that a processor is given: the sources of jobs that cannot run, as a JSON list.
 pub const RESERVED_ANNOTATION: &str = "rdi-operator.dev/reserved";
 
+/// On a pipeline or a job: each new value asks for one backfill.
+pub const BACKFILL_ANNOTATION: &str = "rdi-operator.dev/backfill";
+
+/// Stands in for a field that is nested too deep to be read.
+pub const TOO_DEEP: &str = "(nested more than 100 deep, which is the limit)";
+
 /// Where a processor pod has its configuration and its Secrets.
 pub const CONFIG_MOUNT: &str = "/etc/rdi/config";
 pub const SECRETS_MOUNT: &str = "/etc/rdi/secrets";

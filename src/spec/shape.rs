@@ -2,10 +2,14 @@
 //! and leaves a document that the types can read.
 
 use super::schema::NO_EFFECT;
-use super::{FieldPath, Json, JsonMap, Problems};
+use super::{FieldPath, Json, JsonMap, Problems, TOO_DEEP};
 
 /// Gives the value without its empty and wrong fields, and with its scalars in the types that the schema wants.
 pub fn conform(value: &Json, schema: &Json, path: &FieldPath, problems: &mut Problems) -> Option<Json> {
+    if value == TOO_DEEP {
+        problems.error(path, format!("this field is {}", TOO_DEEP.trim_matches(['(', ')'])));
+        return None;
+    }
     if schema[NO_EFFECT] == true {
         problems.note(path, "this setting only tunes RDI's own runtime, and has no effect here");
     }

@@ -64,6 +64,10 @@ impl Summary {
         self.conditions.iter().find(|condition| condition.r#type == name)
     }
 
+    pub fn holds(&self, name: &str) -> bool {
+        self.condition(name).is_some_and(|condition| condition.status == "True")
+    }
+
     /// Why it is ready, or is not.
     pub fn reason(&self) -> &str {
         self.condition("Ready").map_or("", |ready| &ready.reason)
@@ -127,7 +131,7 @@ macro_rules! reasons {
 reasons! {
     Streaming Suspended Starting
     InvalidSpec PipelineNotFound PipelineInvalid ConfigTooLarge ApplyFailed
-    ImagePullFailed Unschedulable Crashing OutOfMemory PodNotCreated ProcessorSilent
+    ImagePullFailed Unschedulable Crashing OutOfMemory PodNotCreated PodStuck ProcessorSilent
     SecretMissing BadSetting AuthFailed Unreachable ServerRefuses NoJsonCommands EvictionPolicy ReplicaBehind Superseded
     NoJob AmbiguousTable OwnedByAnother DeadLettersFull
     RecordsRejected StaleKeys JobsNotReady

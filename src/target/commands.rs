@@ -8,7 +8,8 @@ use crate::record::{Object, Value, spell};
 const MERGE_IF_THERE: &str =
     "if redis.call('EXISTS', KEYS[1]) == 1 then return redis.call('JSON.MERGE', KEYS[1], '$', ARGV[1]) end";
 const KEEP_ONLY_FIELDS: &str = include_str!("keep_only_fields.lua");
-const SPLICE: &str = include_str!("splice.lua");
+const SPLICE: &str = concat!(include_str!("members.lua"), include_str!("splice.lua"));
+const PRUNE: &str = concat!(include_str!("members.lua"), include_str!("prune.lua"));
 
 /// Reuses its buffers from one command to the next.
 #[derive(Default)]
@@ -41,6 +42,10 @@ impl Speller {
                 self.set_fields(key, fields, emit);
             }
             Action::JsonMerge(patch) => self.merge(key, patch, emit),
+            Action::JsonPrune(nulls) => {
+                self.script(PRUNE, key);
+                emit(self.spelled(|text| spell::push_json(nulls.into(), text)));
+            }
             Action::JsonSet { document, kept_levels: 0 } if !Value::from(document).holds_unavailable() => {
                 self.start("JSON.SET", key).arg("$");
                 emit(self.spelled(|text| spell::push_json(document.into(), text)));

@@ -11,6 +11,7 @@ suite!(API_SERVER;
     crds_are_upgraded_and_outlive_the_release,
     for_one_namespace_it_works_with_no_rights_elsewhere,
     the_kustomize_base_takes_an_image,
+    the_dockerfile_copies_all_that_cargo_needs,
 );
 
 const CHART: &str = "charts/rdi-operator";
@@ -113,4 +114,20 @@ fn the_kustomize_base_takes_an_image() {
         Kube { namespace: "rdi-system".into(), ..server.kube.clone() }.get("deployment/rdi-operator");
     let container = &deployment["spec"]["template"]["spec"]["containers"][0];
     assert_eq!([&container["image"], &container["env"][0]["value"]], [&json!("example.com/rdi:v7"); 2]);
+}
+
+/// No base image can be counted on here, so the build stage is followed as far as Cargo's reading of the project.
+fn the_dockerfile_copies_all_that_cargo_needs() {
+    let (folder, dockerfile) = (Folder::empty(), read("Dockerfile"));
+    for line in
+        dockerfile.lines().filter_map(|line| line.strip_prefix("COPY ")).filter(|line| !line.starts_with("--from"))
+    {
+        let sources: Vec<_> = line.split(' ').rev().skip(1).collect();
+        sources.iter().for_each(|source| assert_has(&read(".dockerignore"), &format!("!{source}\n")));
+        program("cp", &["-R"]).args(sources).arg(folder.path()).run().ok();
+    }
+    program(env!("CARGO"), &["metadata", "--no-deps", "--offline", "--format-version=1"])
+        .current_dir(folder.path())
+        .run()
+        .ok();
 }

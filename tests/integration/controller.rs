@@ -1,8 +1,9 @@
 //! The CRDs and the operator on a real API server. No pod runs here, so a valid job gets as far as Starting.
 
 use crate::support::kube::{ApiServer, Kube, Operator, argo_health, condition, job, job_adding, message, pipeline};
-use crate::support::pipeline::Folder;
+use crate::support::pipeline::{Folder, send};
 use crate::support::process::{Run, http_get, rdi};
+use crate::support::redis::Redis;
 use crate::support::{API_SERVER, Json, assert_has, json, overlay, suite, wait_for, wait_until, yaml};
 
 suite!(API_SERVER;
@@ -15,8 +16,13 @@ suite!(API_SERVER;
     last_good_versions_outlive_the_operator,
     configuration_that_outgrows_a_config_map_is_told,
     what_it_made_is_restored_and_what_others_made_is_left,
+    a_pod_edit_that_kubernetes_refuses_is_an_invalid_edit,
+    no_edit_makes_a_table_fall_to_the_default_job,
+    odd_jobs_harm_no_other,
+    pods_that_are_stuck_or_silent_are_told,
+    pipelines_share_a_namespace_and_get_the_operators_pull_secrets,
     applying_again_shows_no_difference,
-    a_standby_takes_over_from_a_dead_leader,
+    a_standby_takes_over_from_a_frozen_leader,
 );
 
 fn shop(more: &Json) -> Json {
@@ -135,7 +141,7 @@ fn a_misspelt_field_is_refused_and_not_pruned() {
     }
     kube.wait_for_reason("rdijob/rest", "Starting");
     let config = Folder::empty();
-    let file = config.write("pipeline.yaml", kube.config());
+    let file = config.write("pipeline.json", kube.config());
     let events = ["a", "b", "c", "d"]
         .map(|table| json!({"op": "c", "after": {"id": 1}, "source": {"table": table}}).to_string());
     assert_eq!(
@@ -205,7 +211,7 @@ fn last_good_versions_outlive_the_operator() {
     assert_eq!(job["status"]["reshapedGeneration"], 2);
     assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "InvalidSpec")), "generation 1, the last good one");
     kube.wait_for_reason("rdijob/new", "Starting");
-    ["second_good", "host: cache", "name: new"].iter().for_each(|part| assert_has(&kube.config(), part));
+    ["second_good", r#""host":"cache""#, r#""name":"new""#].iter().for_each(|part| assert_has(&kube.config(), part));
 
     kube.kubectl(&["delete", "rdijob/t"]).run().ok();
     kube.apply(&[job_adding("t", "third(")]);
@@ -246,9 +252,146 @@ fn what_it_made_is_restored_and_what_others_made_is_left() {
         (&container["image"], &container["args"][0], &container["command"]),
         (&json!("rdi:test"), &json!("run"), &Json::Null)
     );
+}
 
-    kube.apply(&[shop(&json!({"pod": {"resources": {"limits": {"memory": "plenty"}}}}))]);
-    assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "ApplyFailed")), "quantities must match");
+fn a_pod_edit_that_kubernetes_refuses_is_an_invalid_edit() {
+    let (kube, _operator) = with_shop();
+    kube.wait_for_reason("rdipipeline/shop", "Starting");
+    let edits = [
+        (json!({"resources": {"limits": {"memory": "2GB"}}}), "2GB is not a quantity"),
+        (json!({"labels": {"team": "a b"}}), "a valid label"),
+    ];
+    for (pod, words) in edits {
+        kube.apply(&[shop(&json!({"pod": pod, "replicas": 3, "suspend": true}))]);
+        let pipeline = kube.wait_for_reason("rdipipeline/shop", "InvalidSpec");
+        assert_has(message(&pipeline), words);
+        assert_eq!(
+            (
+                &pipeline["status"]["acceptedGeneration"],
+                kube.get("statefulset/shop-processor")["spec"]["replicas"].take()
+            ),
+            (&json!(1), json!(0))
+        );
+    }
+}
+
+/// What the configuration in the ConfigMap makes of one row of each table.
+fn keys_of(kube: &Kube, tables: &[&str]) -> (Json, usize) {
+    let (redis, folder) = (Redis::start(), Folder::empty());
+    let config = kube.config().replace(r#""host":"cache""#, r#""host":"state""#);
+    folder.write(
+        "pipeline.json",
+        config.replace(r#""host":"state""#, &format!(r#""host":"127.0.0.1","port":{}"#, redis.port)),
+    );
+    send(&redis, tables.iter().map(|table| json!({"table": table, "c": {"id": 1, "password": "x"}})));
+    folder.drain().expect(0);
+    (redis.keyspace(), redis.backlog())
+}
+
+fn no_edit_makes_a_table_fall_to_the_default_job() {
+    let (kube, _operator) = with_shop();
+    let hiding = |name: &str, more: &Json| {
+        let mut spec =
+            json!({"source": {"table": name}, "transform": yaml("[{uses: remove_field, with: {field: password}}]")});
+        overlay(&mut spec, more);
+        job(name, spec)
+    };
+    let with_second = shop(&json!({"targets": {"second": {"connection": {"host": "cache"}}}}));
+    let to_second = json!({"output": [{"uses": "redis.write", "with": {"connection": "second"}}]});
+    kube.apply(&[
+        with_second.clone(),
+        job("rest", json!({"source": {"table": "*"}})),
+        hiding("a", &json!({})),
+        hiding("b", &to_second),
+    ]);
+    ["rest", "a", "b"].iter().for_each(|name| drop(kube.wait_for_reason(&format!("rdijob/{name}"), "Starting")));
+
+    kube.apply(&[hiding("a", &json!({"pipeline": "shpo"})), hiding("b", &json!({"outptu": []}))]);
+    kube.wait_for_reason("rdijob/a", "PipelineNotFound");
+    kube.apply(&[shop(&json!({}))]);
+    kube.wait_for("rdijob/b", "no version that can run", |job| job["status"]["acceptedGeneration"].is_null());
+    let hidden = json!({"hash": {"id": "1"}});
+    assert_eq!(keys_of(&kube, &["a", "b"]), (json!({"a:id:1": hidden}), 1));
+    kube.apply(&[with_second]);
+    kube.wait_for("rdijob/b", "its last good version", |job| job["status"]["acceptedGeneration"] == 1);
+
+    let large = |name| hiding(name, &json!({"name": "x".repeat(600_000)}));
+    kube.try_apply(&[large("c"), large("d")], &["--server-side"]).ok();
+    kube.wait_for_reason("rdijob/d", "ConfigTooLarge");
+    assert_eq!(keys_of(&kube, &["a", "b", "d"]), (json!({"a:id:1": hidden, "b:id:1": hidden}), 1));
+}
+
+fn odd_jobs_harm_no_other() {
+    let kube = ApiServer::namespace();
+    let map = |name: &str, expression: Json| {
+        job(
+            name,
+            json!({"source": {"table": name}, "transform": [{"uses": "map", "with": {"language": "jmespath", "expression": expression}}]}),
+        )
+    };
+    let deep = (0..200).fold(json!("id"), |inner, _| json!({"a": inner}));
+    let discarding = shop(&json!({"sources": {"shop": {"unmatched": "discard"}}}));
+    kube.apply(&[
+        discarding,
+        map("deep", deep),
+        map("merge", json!({"<<": "id"})),
+        job("rest", json!({"source": {"table": "*"}, "transfrom": []})),
+    ]);
+    let _operator = kube.start_operator(&[]);
+    let status_of_deep = || kube.kubectl(&["get", "rdijob/deep", "-o", "jsonpath={.status.message}"]).run().ok();
+    wait_for("the limit to be named", status_of_deep, |message| {
+        message.contains("spec.transform: this field is nested more than 100 deep")
+    });
+    kube.wait_for_reason("rdijob/merge", "Starting");
+    assert_eq!(keys_of(&kube, &["merge", "deep", "other"]), (json!({"merge:id:1": {"hash": {"<<": "1"}}}), 2));
+
+    kube.apply(&[shop(&json!({"processors": {"target_data_type": "json"}}))]);
+    kube.wait_for("rdijob/merge", "news of its shape", |job| {
+        job["status"]["warnings"].to_string().contains("keep the old shape")
+    });
+}
+
+/// There is no kubelet here, so a pod stays as it is made.
+fn pods_that_are_stuck_or_silent_are_told() {
+    let (kube, _operator) = with_shop();
+    kube.wait_for_reason("rdipipeline/shop", "Starting");
+    let mut pod = kube.get("statefulset/shop-processor")["spec"]["template"].take();
+    overlay(
+        &mut pod,
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "shop-processor-0", "finalizers": ["example.com/held"]}}),
+    );
+    kube.apply(&[pod]);
+    assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "PodStuck")), "has not started");
+
+    let running = json!({"name": "processor", "image": "rdi:test", "imageID": "", "ready": true, "restartCount": 0, "state": {"running": {"startedAt": "2020-01-01T00:00:00Z"}}});
+    let status = json!({"status": {"containerStatuses": [running]}}).to_string();
+    kube.kubectl(&["patch", "pod/shop-processor-0", "--subresource=status", "--type=merge", "--patch", &status])
+        .run()
+        .ok();
+    assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "ProcessorSilent")), "does not answer on port 8080");
+    kube.kubectl(&["delete", "pod/shop-processor-0", "--wait=false"]).run().ok();
+    assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "PodStuck")), "does not end");
+}
+
+fn pipelines_share_a_namespace_and_get_the_operators_pull_secrets() {
+    let kube = ApiServer::namespace();
+    let operator = kube.start_operator(&["--image-pull-secret=pull", "--log-format=json"]);
+    let for_other = job("t", json!({"pipeline": "other", "source": {"table": "t"}}));
+    kube.apply(&[
+        shop(&json!({})),
+        pipeline("other", shop(&json!({}))["spec"].take()),
+        job("t", json!({"source": {"table": "t"}})),
+    ]);
+    kube.wait_for("rdipipeline/shop", "one job", |pipeline| pipeline["status"]["jobs"] == "0/1");
+    kube.apply(&[for_other, job_adding("bad", "(")]);
+    kube.wait_for("rdipipeline/other", "the job that moved", |pipeline| pipeline["status"]["jobs"] == "0/1");
+    wait_until("the job to leave its old pipeline", || !kube.config().contains(r#""name":"t""#));
+    assert_eq!(
+        kube.get("statefulset/other-processor")["spec"]["template"]["spec"]["imagePullSecrets"],
+        json!([{"name": "pull"}])
+    );
+    operator.process.wait_for_log(r#""reason":"InvalidSpec""#);
+    operator.process.log().lines().for_each(|line| drop(serde_json::from_str::<Json>(line).unwrap()));
 }
 
 fn applying_again_shows_no_difference() {
@@ -264,7 +407,7 @@ fn applying_again_shows_no_difference() {
     }
 }
 
-fn a_standby_takes_over_from_a_dead_leader() {
+fn a_standby_takes_over_from_a_frozen_leader() {
     let kube = ApiServer::namespace();
     let start = || kube.start_operator(&["--lease", &kube.namespace]);
     let leads = |operator: &Operator| {
@@ -278,10 +421,13 @@ fn a_standby_takes_over_from_a_dead_leader() {
     kube.wait_for_reason("rdipipeline/shop", "Starting");
     assert!(!leads(&second));
 
-    drop(first);
+    first.process.signal("STOP");
     kube.apply(&[job_adding("t", "id")]);
     kube.wait_for_reason("rdijob/t", "Starting");
     assert!(leads(&second));
+    first.process.signal("CONT");
+    wait_until("the first to step down", || !leads(&first));
+    drop(first);
     second.process.signal("TERM");
     assert_eq!(second.process.wait(), 0);
     let lease = Kube { namespace: "default".into(), ..kube.clone() }.get(&format!("lease/{}", kube.namespace));

@@ -15,6 +15,7 @@ suite!(REDIS;
     a_dead_letter_holds_the_whole_event,
     a_refused_write_parks_at_a_full_dead_letter_stream_and_is_not_lost,
     another_pipelines_stream_is_left_until_it_is_released,
+    discarding_takes_no_stream_from_its_owner,
     an_event_past_the_limit_is_rejected_alone,
     a_batch_that_builds_too_much_is_split,
     watch_takes_up_valid_edits_only,
@@ -199,6 +200,17 @@ fn another_pipelines_stream_is_left_until_it_is_released() {
     assert_eq!(redis.names("rdi:v1:first:*"), [""; 0]);
     second.drain().expect(0);
     assert_eq!(redis.names("t:*"), ["t:id:1", "t:id:2"]);
+}
+
+fn discarding_takes_no_stream_from_its_owner() {
+    let (redis, config) = (Redis::start(), json!({"id": "other", "sources": {"shop": {"unmatched": "discard"}}}));
+    let discarding = Folder::new(&redis, &redis, &config, &[yaml("{source: {table: '*', exclude: t}}")]);
+    let wanting = Folder::new(&redis, &redis, &json!({}), &[]);
+    for (id, order) in [(1, [&discarding, &wanting]), (2, [&wanting, &discarding]), (3, [&discarding, &wanting])] {
+        send(&redis, [json!({"c": {"id": id}})]);
+        order.iter().for_each(|folder| drop(folder.drain().expect(0)));
+    }
+    assert_eq!(redis.names("t:*"), ["t:id:2", "t:id:3"]);
 }
 
 fn an_event_past_the_limit_is_rejected_alone() {

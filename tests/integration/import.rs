@@ -53,7 +53,7 @@ fn imported_manifests_give_the_keys_of_the_folder() {
         kube.wait_for_reason(&format!("rdijob/{job}"), "Starting");
     }
     let mounted = Folder::empty();
-    mounted.write("pipeline.yaml", kube.config());
+    mounted.write("pipeline.json", kube.config());
     mounted.write("secrets/PORT", target.port.to_string());
     let template = "go-template={{.data.TARGETS_TARGET_CONNECTION_PASSWORD | base64decode}}";
     mounted.write(

@@ -18,7 +18,7 @@ suite!(Need::Node;
 fn assert_told(kube: &Tenant, reason: &str, words: &str) {
     let pipeline = kube.wait_for_reason("rdipipeline/shop", reason);
     assert_has(message(&pipeline), words);
-    assert_eq!(argo_health(&pipeline), "Degraded");
+    assert_eq!(argo_health(&pipeline), if reason == "SecretMissing" { "Progressing" } else { "Degraded" });
     assert_has(&kube.wait_for_event("shop", reason), words);
     assert_has(message(&kube.wait_for_reason("rdijob/t", reason)), words);
 }

@@ -80,3 +80,19 @@
   jobs: [{source: {table: t}, output: [{uses: redis.write, with: {key: {expression: "'k:' || a", language: sql}}}]}]
   events: [{c: {id: 1, a: 0}}, {d: {id: 1, a: 0}}]
   keys: {}
+
+- name: a member that steps made of a full row is the one that is removed
+  jobs:
+    - source: {table: t, row_format: full}
+      transform:
+        - {uses: add_field, with: {field: after.a, expression: lower(after.a || before.a), language: jmespath}}
+        - {uses: rename_field, with: {from_field: after.b, to_field: after.renamed}}
+      output:
+        - {uses: redis.write, with: {key: {expression: "'a'", language: sql}, data_type: set, args: {member: a}}}
+        - {uses: redis.write, with: {key: {expression: "'b'", language: sql}, data_type: set, args: {member: renamed}}}
+  events:
+    - {c: {id: 1, a: X, b: P}}
+    - {c: {id: 2, a: Y, b: Q}}
+    - {u: {id: 1, a: Z, b: R}, before: {id: 1, a: X, b: P}}
+    - {d: {id: 2, a: Y, b: Q}}
+  keys: {a: {set: [z]}, b: {set: [R]}}

@@ -99,6 +99,16 @@
   rejected: [give the output a `mapping`]
   keys: {"t:id:1": {json: {}}, "m:id:1": {json: {in: {other: 1}}}}
 
+- name: remove_fields leaves another job's members of a nested object, and no empty one
+  json: true
+  given: [[JSON.SET, "t:id:1", $, '{"shared":{"other":9007199254740993}}']]
+  jobs:
+    - source: {table: t}
+      transform: [{uses: map, with: {language: jmespath, expression: "{shared: {a: a}, own: {b: b}}"}}]
+      output: [{uses: redis.write, with: {data_type: json, on_update: merge, on_delete: remove_fields}}]
+  events: [{c: {id: 1, a: 1, b: 2}}, {d: {id: 1, a: null, b: null}}]
+  keys: {"t:id:1": {json: {shared: {other: 9007199254740993}}}}
+
 - name: remove_fields on a full row removes what the steps would have written
   given: [[HSET, "t:id:1", id, the other job's]]
   jobs:

@@ -94,3 +94,11 @@
         - {uses: redis.lookup, with: {cmd: HGET, args: ["'t:id:1'", "'a'"], language: sql, field: fresh, lookup_cache: {enabled: false}}}
   events: [{u: {id: 1, a: second}}, {c: {id: 2}}]
   fields: {"t:id:2": {cached: first, fresh: second}}
+
+- name: a blanked delete gets past a dotted path and a filter, also with a stream among the outputs
+  jobs:
+    - source: {table: t}
+      transform: [{uses: add_field, with: {field: a.x, expression: "1", language: sql}}, {uses: filter, with: {expression: b, language: sql}}]
+      output: [{uses: redis.write}, {uses: redis.write, with: {data_type: stream, mapping: [id], key: {expression: "'log'", language: sql}}}]
+  events: [{c: {id: 1, a: {}, b: 1}}, {d: {id: 1, a: "", b: 0}}]
+  keys: {log: {stream: [{id: "1", op_code: c}, {id: "1", op_code: d}]}}

@@ -1,18 +1,14 @@
 -- Copies rejected entries to the dead-letter stream, trims the stream, and adds to the counters.
 local stream, owner, dead_letters, known, counters = unpack(KEYS)
-local pipeline, token, first_kept, job, max_dead_letters, time, count_pairs = unpack(ARGV, 1, 7)
+local token, first_kept, job, max_dead_letters, time, count_pairs = unpack(ARGV, 1, 6)
 
-local holder = redis.call('HMGET', owner, 'pipeline', 'token')
-if token == '' then
-  if holder[1] and holder[1] ~= pipeline then return 0 end
-elseif holder[2] ~= token then
-  return 0
-end
+-- With no token, only a stream that has no reader may be trimmed.
+if (redis.call('HGET', owner, 'token') or '') ~= token then return 0 end
 
 -- Trims nothing, and lets the writes below through on a server that is out of memory.
 redis.call('XTRIM', stream, 'MINID', '0-1')
 
-local first_rejection = 8 + 2 * count_pairs
+local first_rejection = 7 + 2 * count_pairs
 for at = first_rejection, #ARGV, 4 do
   local id = ARGV[at]
   local entry = redis.call('XRANGE', stream, id, id)[1]
@@ -27,7 +23,7 @@ for at = first_rejection, #ARGV, 4 do
 end
 
 redis.call('XTRIM', stream, 'MINID', first_kept)
-for at = 8, first_rejection - 1, 2 do
+for at = 7, first_rejection - 1, 2 do
   redis.call('HINCRBY', counters, ARGV[at], ARGV[at + 1])
 end
 if job ~= '' then redis.call('HSET', known, stream, job) end

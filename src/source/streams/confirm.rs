@@ -36,7 +36,7 @@ impl Streams {
             let (stream, token) = (done.stream, done.reader.map_or("", |reader| &reader.token));
             commands.cmd("EVAL").arg((CONFIRM, 5, stream, keys::owner(stream), keys::dead_letters(stream)));
             commands.arg((self.keys.streams(done.glob), self.keys.counters()));
-            commands.arg((&self.keys.identity, token, done.through.next().to_string(), done.job));
+            commands.arg((token, done.through.next().to_string(), done.job));
             commands.arg((
                 done.max_dead_letters,
                 format!("{:.3}", jiff::Timestamp::now()),

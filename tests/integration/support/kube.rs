@@ -181,7 +181,7 @@ impl Kube {
 
     /// What the processors of the pipeline `shop` are given.
     pub fn config(&self) -> String {
-        self.get("configmap/shop-processor")["data"]["pipeline.yaml"].as_str().unwrap_or_default().to_owned()
+        self.get("configmap/shop-processor")["data"]["pipeline.json"].as_str().unwrap_or_default().to_owned()
     }
 }
 

@@ -16,6 +16,7 @@ pub const FUNCTIONS: &[Function] = &[Function {
         (r"regex_replace('+358 40-123', '\D', '')", r#""35840123""#),
         (r"regex_replace('King, Ada', '(\w+), (?P<first>\w+)', '\g<first> \1')", r#""Ada King""#),
         (r"regex_replace('1234567', '\d(?=\d{2})', '*')", r#""*****67""#),
+        (r"regex_replace('5 m², net', '[\W_]+', '-')", r#""5-m²-net""#),
     ],
     params: THREE,
     prepare: Some(compile),
@@ -99,6 +100,9 @@ fn translate_class(class: &str) -> String {
 fn translate_escape(token: &str) -> String {
     match token.strip_prefix('\\') {
         Some(octal) if octal.starts_with('0') => format!(r"\x{:02x}", u8::from_str_radix(octal, 8).unwrap_or(0)),
+        // Python counts no accent or vowel sign as part of a word, and counts every kind of number.
+        Some("w") => r"[\pL\pN_]".to_owned(),
+        Some("W") => r"[^\pL\pN_]".to_owned(),
         Some(sign) if !sign.starts_with(|first: char| first.is_ascii_alphanumeric()) => {
             sign.chars().map(|character| format!(r"\x{{{:x}}}", u32::from(character))).collect()
         }

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 source scripts/tools.sh
 
 need_rust
-need shellcheck redis-server redis-cli kvrocks etcd kube-apiserver kubectl helm openssl lua prometheus
+need shellcheck redis-server redis-cli kvrocks etcd kube-apiserver kubectl helm openssl lua prometheus initdb postgres psql
 
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings

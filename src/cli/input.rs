@@ -24,7 +24,7 @@ pub(super) struct PipelineArgs {
 
 impl PipelineArgs {
     pub fn secrets(&self) -> Secrets {
-        Secrets { folder: self.secrets.clone() }
+        Secrets::new(self.secrets.clone())
     }
 
     /// Writes every error and warning to `out`, and gives `None` if there is one. A job that was left out for an error would

@@ -1,5 +1,7 @@
 //! The command line: one file for each command.
 
+mod backfill;
+mod connect;
 mod dry_run;
 mod eval;
 mod generate;
@@ -31,7 +33,7 @@ enum Command {
     Operator(operator::Args),
     /// Runs a pipeline
     Run(run::Args),
-    /// Checks pipelines and jobs, without connecting
+    /// Checks pipelines and jobs
     Validate(validate::Args),
     /// Prints the Redis commands that a job makes of rows or Debezium events
     DryRun(dry_run::Args),
@@ -39,7 +41,9 @@ enum Command {
     Eval(eval::Args),
     /// Prints the manifests for an RDI folder
     Import(import::Args),
-    /// Removes a stopped pipeline's own rdi: keys, so that another may take its streams
+    /// Asks for tables to be read again, while changes keep flowing
+    Backfill(backfill::Args),
+    /// Removes a stopped pipeline's own keys, slots and publications
     Release(release::Args),
     /// Prints the CustomResourceDefinitions
     Crds,
@@ -63,6 +67,8 @@ impl Finding {
 }
 
 pub fn main() -> ExitCode {
+    // Our libraries bring in two providers, and rustls will not choose between them.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let result = match Cli::parse().command {
         Command::Operator(args) => operator::run(args),
         Command::Run(args) => run::run(&args),
@@ -70,6 +76,7 @@ pub fn main() -> ExitCode {
         Command::DryRun(args) => dry_run::run(&args),
         Command::Eval(args) => eval::run(&args),
         Command::Import(args) => import::run(&args),
+        Command::Backfill(args) => backfill::run(&args),
         Command::Release(args) => release::run(&args),
         Command::Crds => generate::crds(),
         Command::Schema { file } => generate::schema(file),

@@ -1,6 +1,6 @@
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::routing::get;
@@ -9,12 +9,10 @@ use axum::{Json, Router};
 use super::input::PipelineArgs;
 use super::{Finding, runtime};
 use crate::monitoring;
-use crate::processor::{self, Observed, Options};
-use crate::spec::{self, Definition};
+use crate::processor::{self, Observed, Options, Stop};
+use crate::spec::{self, Definition, RELEASE_FILE};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
-/// As much as the main thread has, on which the same jobs were compiled to check them.
-const WORKER_STACK_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -52,25 +50,46 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
             let status = get(move || std::future::ready(Json(for_status.report())));
             monitoring::serve(address, Router::new().route("/status", status), move || for_metrics.metrics()).await?;
         }
+        let options = args.options();
         loop {
-            let (stop, stopped) = mpsc::channel();
-            let (done, mut result) = tokio::sync::oneshot::channel();
-            let (options, observed) = (args.options(), Arc::clone(&observed));
-            let work = move || done.send(processor::run(&definition, &options, &observed, &stopped));
-            std::thread::Builder::new().name("streams".into()).stack_size(WORKER_STACK_BYTES).spawn(work)?;
+            let stop = Stop::default();
+            let shared = (definition.clone(), options.clone(), Arc::clone(&observed), stop.clone());
+            let mut result =
+                tokio::task::spawn_blocking(move || processor::run(&shared.0, &shared.1, &shared.2, &shared.3));
             let next = tokio::select! {
                 result = &mut result => return Ok(finding(result?)),
                 () = &mut termination => None,
-                next = args.next_definition(&mut seen), if args.watch => Some(next),
+                next = args.next(&mut seen), if args.watch => Some(next),
             };
-            drop(stop);
+            stop.now();
             match (result.await?, next) {
-                (Ok(()), Some(next)) => definition = next,
+                (Ok(()), Some(Next::Run(next))) => definition = *next,
+                (Ok(()), Some(Next::Release)) => break,
                 (result, _) => return Ok(finding(result)),
             }
             tracing::info!("the configuration has changed");
         }
+        tokio::select! { result = release(definition, &options, &observed) => result?, () = termination => {} }
+        Ok(Finding::Fine)
     })
+}
+
+enum Next {
+    Run(Box<Definition>),
+    /// The pipeline is being deleted.
+    Release,
+}
+
+/// Goes on for ever, since another pod may still have been writing, or holding a slot, the last time.
+async fn release(definition: Definition, options: &Options, observed: &Observed) -> anyhow::Result<()> {
+    tracing::info!("releasing the pipeline");
+    loop {
+        let (pipeline, secrets) = (definition.pipeline.clone(), options.secrets.for_release());
+        observed.report_release(
+            tokio::task::spawn_blocking(move || processor::release(&pipeline, &secrets)).await?.map(drop),
+        );
+        tokio::time::sleep(RELOAD_INTERVAL).await;
+    }
 }
 
 fn finding(result: Result<(), impl std::fmt::Display>) -> Finding {
@@ -101,14 +120,17 @@ impl Args {
         spec::files_of(&self.pipeline.path).iter().filter_map(|file| std::fs::read(file).ok()).collect()
     }
 
-    async fn next_definition(&self, seen: &mut Vec<Vec<u8>>) -> Definition {
+    async fn next(&self, seen: &mut Vec<Vec<u8>>) -> Next {
         loop {
             tokio::time::sleep(RELOAD_INTERVAL).await;
+            if std::fs::read(RELEASE_FILE).is_ok_and(|signal| !signal.is_empty()) {
+                return Next::Release;
+            }
             if std::mem::replace(seen, self.contents()) == *seen {
                 continue;
             }
             match self.load() {
-                Ok(Some(definition)) => return definition,
+                Ok(Some(definition)) => return Next::Run(definition.into()),
                 Ok(None) => tracing::warn!("the new configuration is invalid, so the old one keeps running"),
                 Err(error) => tracing::warn!("the old configuration keeps running: {error:#}"),
             }

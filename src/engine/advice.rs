@@ -161,7 +161,7 @@ fn key_prefix(spec: &JobSpec, output: usize) -> Option<String> {
 }
 
 impl Lifetime {
-    fn reading(&self) -> Option<&super::output::Reading> {
+    pub(super) fn reading(&self) -> Option<&super::output::Reading> {
         match self {
             Lifetime::Computed(reading) => Some(reading),
             _ => None,

@@ -43,6 +43,7 @@ pub fn compile(definition: &Definition) -> (Engine, Verdict) {
     verdict.jobs.truncate(definition.jobs.len());
     let reserved = definition.reserved.iter().map(|source| Selector::compile(source, &mut Problems::default()));
     engine.router.reserved.extend(reserved);
+    engine.router.answers_to_rdi = spec.sources.len() == 1 && spec.native_sources().count() == 1;
     (engine, Verdict { pipeline, ..verdict })
 }
 
@@ -50,6 +51,24 @@ pub fn compile(definition: &Definition) -> (Engine, Verdict) {
 pub fn compile_lone(job: &Declared<JobSpec>) -> (Engine, Problems) {
     let (engine, mut verdict) = compile_jobs(std::slice::from_ref(job), Settings::for_lone_job(&job.spec), false);
     (engine, verdict.jobs.pop().unwrap_or_default())
+}
+
+/// Compiles a job again from what [`Engine::shape_of`] gave, whatever the pipeline's defaults are by now.
+pub fn compile_shape(shape: &Json, settings: &Settings) -> Option<(Engine, JobId)> {
+    let (mut body, mut settings) = (shape.clone(), settings.clone());
+    let resolved = body.as_object_mut()?.shift_remove("resolved")?;
+    let outputs = body.get_mut("output")?.as_array_mut()?;
+    outputs.resize(resolved.as_array()?.len(), serde_json::json!({"uses": "redis.write"}));
+    for (output, resolved) in outputs.iter_mut().zip(resolved.as_array()?) {
+        let (data_type, merging) = resolved.as_str().map(|text| text.split_once(' ').unwrap_or((text, "")))?;
+        output["with"]["data_type"] = data_type.into();
+        if data_type == "json" {
+            output["with"]["on_update"] = if merging.is_empty() { "replace" } else { "merge" }.into();
+        }
+    }
+    settings.processors.use_native_json_merge = Some(true);
+    let (engine, _) = compile_jobs(&[Declared::from_file(String::new(), &body)], settings, true);
+    engine.job_named("").map(|job| (engine, job))
 }
 
 fn compile_jobs(declared: &[Declared<JobSpec>], settings: Settings, old_rows_are_full: bool) -> (Engine, Verdict) {
@@ -123,10 +142,6 @@ impl Engine {
         self.router.route(table)
     }
 
-    pub fn job_ids(&self) -> impl Iterator<Item = JobId> + use<> {
-        (0..self.jobs.len()).map(JobId)
-    }
-
     pub fn job_named(&self, name: &str) -> Option<JobId> {
         self.jobs.iter().position(|job| job.name == name).map(JobId)
     }
@@ -147,6 +162,10 @@ impl Engine {
             job.outputs.iter().any(|output| output.target == target)
                 || job.steps.iter().any(|step| looks_up(&step.kind))
         })
+    }
+
+    pub fn writes_to(&self, job: JobId, target: usize) -> bool {
+        self.jobs[job.0].outputs.iter().any(|output| output.target == target)
     }
 
     pub fn writes_json_to(&self, target: usize) -> bool {
@@ -173,6 +192,6 @@ impl Engine {
             );
             Some((job, message))
         };
-        self.job_ids().filter_map(warning).collect()
+        (0..self.jobs.len()).map(JobId).filter_map(warning).collect()
     }
 }

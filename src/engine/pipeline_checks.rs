@@ -2,8 +2,8 @@
 
 use super::Settings;
 use crate::spec::{
-    DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, Severity, Source,
-    SourceConnection, SourceType,
+    Capture, DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, Severity,
+    Source, SourceConnection, SourceType, only_tunes_debezium,
 };
 
 const FEED_IT_YOURSELF: &str =
@@ -18,6 +18,10 @@ pub(super) fn check(spec: &PipelineSpec, settings: &Settings, problems: &mut Pro
     for (name, source) in &spec.sources {
         let path = FieldPath::of("sources").key(name);
         check_name(name, &path, problems);
+        if source.is_postgres() {
+            Capture::read(name, source, problems);
+            continue;
+        }
         check_source(source, &path, problems);
         let earlier = spec.sources.keys().take_while(|other| *other != name);
         if let Some(other) = earlier.into_iter().find(|other| spec.streams_of(other) == spec.streams_of(name)) {
@@ -72,6 +76,7 @@ fn check_external(source: &Source, has_connection: bool, path: &FieldPath, probl
         ("schemas", !source.schemas.is_empty()),
         ("databases", !source.databases.is_empty()),
         ("tables", !source.tables.is_empty()),
+        ("backfill_rows_per_second", source.backfill_rows_per_second.is_some()),
     ];
     given.into_iter().filter(|(_, is_given)| *is_given).for_each(|(field, _)| refuse(path.key(field)));
     let properties = source.advanced.iter().flat_map(|advanced| advanced.source.keys());
@@ -84,11 +89,6 @@ fn check_external(source: &Source, has_connection: bool, path: &FieldPath, probl
     if source.streams.as_deref() == Some("") {
         problems.error(&path.key("streams"), "the glob is empty");
     }
-}
-
-fn only_tunes_debezium(property: &str) -> bool {
-    const ENDINGS: &[&str] = &[".ms", ".size", ".bytes", ".threads", ".retries"];
-    ENDINGS.iter().any(|ending| property.ends_with(ending))
 }
 
 fn check_connection(connection: &RedisConnection, path: &FieldPath, problems: &mut Problems) {
@@ -115,7 +115,7 @@ fn check_state(spec: &PipelineSpec, problems: &mut Problems) {
     }
     let why = format!("when no target is named {DEFAULT_TARGET}");
     problems.require(spec.state.as_ref().or(spec.targets.get(DEFAULT_TARGET)), &path, &why);
-    let Some(state) = spec.state_connection() else { return };
+    let Some(state) = spec.state_connection().filter(|_| spec.has_external_source()) else { return };
     if spec
         .targets
         .values()

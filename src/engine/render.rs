@@ -56,7 +56,15 @@ impl<'a, 'r> Finished<'a, 'r> {
             expiry => Ok((self.remove(output, place)?, expiry.unwrap_or(Expiry::Unchanged))),
         });
         let (action, expiry) = made.map_err(|error| Rejection::new(&output.label, error))?;
-        Ok(Write { target: output.target, step: &output.label, key: place.key, action, expiry })
+        Ok(Write {
+            target: output.target,
+            step: &output.label,
+            key: place.key,
+            data_type: output.data_type(),
+            is_nested: output.nest().is_some(),
+            action,
+            expiry,
+        })
     }
 
     fn arena(&self) -> &'a Arena {

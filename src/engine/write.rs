@@ -1,4 +1,6 @@
+use super::Retraction;
 use crate::record::{Object, Value};
+use crate::spec::DataType;
 
 /// One change to one key.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -8,6 +10,9 @@ pub struct Write<'a> {
     /// The output that made it, such as `output[0]`.
     pub step: &'a str,
     pub key: &'a str,
+    pub data_type: DataType,
+    /// Whether other rows are in the same document.
+    pub is_nested: bool,
     pub action: Action<'a>,
     pub expiry: Expiry,
 }
@@ -18,6 +23,7 @@ pub enum Action<'a> {
     /// Only the expiry changes.
     Keep,
     DeleteKey,
+    Retract(Retraction<'a>),
     /// A null removes its field.
     HashMerge(Object<'a>),
     HashReplace(Object<'a>),

@@ -101,6 +101,11 @@ impl Read {
         })
     }
 
+    /// Whether it is the column of this name.
+    pub fn names(&self, column: &str) -> bool {
+        self.below(&Path::of(column)).is_some()
+    }
+
     /// What follows `ancestor`, if the field lies at or below it.
     pub fn below(&self, ancestor: &Path) -> Option<&[String]> {
         let (start, rest) = self.path.names().split_at_checked(ancestor.names().len())?;

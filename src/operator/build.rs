@@ -8,7 +8,7 @@ use super::accept::Running;
 use super::config::{Config, short_hash};
 use super::custom::Custom;
 use crate::processor::HTTP_PORT;
-use crate::spec::{API_VERSION, CONFIG_MOUNT, Json, PIPELINE_KIND, SECRETS_MOUNT};
+use crate::spec::{API_VERSION, CONFIG_MOUNT, Json, PIPELINE_KIND, RELEASE_FILE, SECRETS_MOUNT};
 
 /// On every object that the operator makes.
 pub(super) const PIPELINE_LABEL: &str = "rdi-operator.dev/pipeline";
@@ -16,6 +16,8 @@ const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 pub(super) const CONFIG_FILE: &str = "pipeline.json";
 const CONFIG_HASH_ANNOTATION: &str = "rdi-operator.dev/config-hash";
 const CONFIG_ANNOTATION: &str = "rdi-operator.dev/config";
+/// On a processor pod: tells it to stop, and to remove what its pipeline has made.
+pub(super) const RELEASE_ANNOTATION: &str = "rdi-operator.dev/release";
 const NOBODY: u32 = 65532;
 
 pub(super) struct Builder<'b> {
@@ -81,8 +83,7 @@ impl Builder<'_> {
 
     /// Carries its own configuration, because a foreground deletion removes the ConfigMap first.
     pub fn release_pod(&self) -> Json {
-        let field = json!({"fieldPath": format!("metadata.annotations['{CONFIG_ANNOTATION}']")});
-        let volume = json!({"name": "config", "downwardAPI": {"items": [{"path": CONFIG_FILE, "fieldRef": field}]}});
+        let volume = annotation_volume("config", CONFIG_FILE, CONFIG_ANNOTATION);
         let mut pod = self.pod("release", json!(["release"]), volume);
         let without_jobs = Config::parse(&self.running.text).map(|config| Config {
             pipeline: config.pipeline.reserving(&[]),
@@ -130,6 +131,7 @@ impl Builder<'_> {
         let env = self.options.processor_env.iter().map(|(name, value)| json!({"name": name, "value": value}));
         // Optional, so that a pod starts without one and can say which key it lacks.
         let secrets = self.running.spec.secrets.iter().map(|name| json!({"secret": {"name": name, "optional": true}}));
+        let (release_folder, release_file) = RELEASE_FILE.rsplit_once('/').unwrap_or_default();
         let mut spec = json!({
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
@@ -151,11 +153,23 @@ impl Builder<'_> {
                 "volumeMounts": [
                     {"name": "config", "mountPath": CONFIG_MOUNT, "readOnly": true},
                     {"name": "secrets", "mountPath": SECRETS_MOUNT, "readOnly": true},
+                    {"name": "pod", "mountPath": release_folder, "readOnly": true},
+                    {"name": "certificates", "mountPath": "/tmp"},
                 ],
             }],
-            "volumes": [config_volume, {"name": "secrets", "projected": {"sources": secrets.collect::<Json>()}}],
+            "volumes": [
+                config_volume,
+                {"name": "secrets", "projected": {"sources": secrets.collect::<Json>()}},
+                annotation_volume("pod", release_file, RELEASE_ANNOTATION),
+                {"name": "certificates", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
+            ],
         });
         spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         json!({"metadata": {"labels": labels, "annotations": settings.annotations}, "spec": spec})
     }
+}
+
+fn annotation_volume(volume: &str, file: &str, annotation: &str) -> Json {
+    let field = json!({"fieldPath": format!("metadata.annotations['{annotation}']")});
+    json!({"name": volume, "downwardAPI": {"items": [{"path": file, "fieldRef": field}]}})
 }

@@ -1,5 +1,7 @@
-//! Deleting a pipeline: stop its processors, then run a pod that removes its keys. The operator cannot do that itself,
-//! because it has no passwords.
+//! Deleting a pipeline. The operator has no passwords, so it tells the running processors to remove what the pipeline
+//! has made, or else starts a pod for that.
+
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::StatefulSet;
@@ -10,15 +12,17 @@ use kube::runtime::reflector::ObjectRef;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::accept::Accepted;
+use super::accept::{Accepted, Running};
 use super::apply::FIELD_MANAGER;
-use super::build::{self, Builder};
+use super::build::{self, Builder, RELEASE_ANNOTATION};
 use super::cache::resource;
+use super::config::Manifest;
 use super::custom::Custom;
 use super::health;
 use super::reconcile::Context;
-use crate::spec::PIPELINE_KIND;
+use crate::source::postgres::Names;
 use crate::spec::status::Reason;
+use crate::spec::{Declared, PIPELINE_KIND, PipelineSpec};
 
 const FINALIZER: &str = "rdi-operator.dev/release";
 
@@ -49,6 +53,12 @@ async fn set_finalizer(context: &Context, pipeline: &Custom, is_wanted: bool) ->
     unless_gone(api.patch(&pipeline.name_any(), &params, &Patch::Merge(patch)).await)
 }
 
+enum Release {
+    Underway,
+    Done,
+    Failed(String),
+}
+
 /// Takes the deletion one step further. Gives true once the pipeline has been let go.
 pub(super) async fn finalize(
     context: &Context,
@@ -59,62 +69,131 @@ pub(super) async fn finalize(
     if !pipeline.finalizers().iter().any(|name| name == FINALIZER) {
         return Ok(true);
     }
-    let namespace = pipeline.namespace().unwrap_or_default();
-    let (pods, release_name) =
-        (Api::<Pod>::namespaced(context.client.clone(), &namespace), build::release_name(pipeline));
-    let (release, processors): (Vec<_>, Vec<_>) =
-        context.cache.pods_of(pipeline).into_iter().partition(|pod| pod.name_any() == release_name);
-    let release = release
-        .into_iter()
-        .find(|pod| pod.owner_references().iter().any(|owner| Some(&owner.uid) == pipeline.metadata.uid.as_ref()));
-    let has_succeeded = release
-        .as_ref()
-        .is_some_and(|pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Succeeded")));
-    let is_late =
-        Timestamp::now().duration_since(since) > SignedDuration::from_secs(context.options.release_timeout.into());
-    let stateful_set = ObjectRef::new(&build::processor_name(pipeline)).within(&namespace);
-
+    let deletion = Deletion::new(context, pipeline, since);
     let is_orphaning = pipeline.finalizers().iter().any(|name| name == "orphan")
-        || context.cache.stateful_sets.get(&stateful_set).is_some_and(|set| set.owner_references().is_empty());
-
-    let failure = match accepted.running.as_ref().filter(|_| !retains(pipeline) && !is_orphaning && !has_succeeded) {
-        None => None,
-        Some(_) if is_late => {
-            let failure = release.as_deref().and_then(health::last_failure);
-            Some(failure.map_or("no pod could do it in time".to_owned(), |failure| {
-                format!("the pod {}", health::describe(failure))
-            }))
-        }
-        Some(_) if context.cache.stateful_sets.get(&stateful_set).is_some() => {
-            let api = Api::<StatefulSet>::namespaced(context.client.clone(), &namespace);
-            return unless_gone(api.delete(&stateful_set.name, &DeleteParams::background()).await).map(|()| false);
-        }
-        Some(_) if !processors.is_empty() || release.is_some() => return Ok(false),
-        Some(running) => {
-            let pod = Builder { pipeline, running, options: &context.options }.release_pod();
-            match pods.create(&Default::default(), &serde_json::from_value(pod).map_err(kube::Error::SerdeError)?).await
-            {
-                // As in a namespace that is being deleted.
-                Err(kube::Error::Api(refusal)) if refusal.is_forbidden() || refusal.is_invalid() => {
-                    Some(refusal.message)
-                }
-                Err(kube::Error::Api(refusal)) if refusal.is_already_exists() => return Ok(false),
-                result => return result.map(|_| false),
-            }
-        }
+        || deletion.stateful_set.as_ref().is_some_and(|set| set.owner_references().is_empty());
+    let running = accepted.running.as_ref().filter(|_| !retains(pipeline) && !is_orphaning);
+    let release = match running {
+        Some(running) => deletion.advance(running).await?,
+        None => Release::Done,
     };
-    set_finalizer(context, pipeline, false).await?;
-    if release.is_some() {
-        unless_gone(pods.delete(&release_name, &DeleteParams::default()).await)?;
+    if matches!(release, Release::Underway) {
+        return Ok(false);
     }
-    if let Some(cause) = failure {
-        let message = format!("the pipeline's rdi: keys are still in Redis, and `rdi release` removes them: {cause}");
+    set_finalizer(context, pipeline, false).await?;
+    if let Some(pod) = &deletion.release_pod {
+        unless_gone(deletion.pods.delete(&pod.name_any(), &DeleteParams::default()).await)?;
+    }
+    if let (Release::Failed(cause), Some(running)) = (release, running) {
+        let message = format!("{} may be left, and `rdi release` removes them: {cause}", leftovers(pipeline, running));
         context
             .publisher
             .announce(pipeline, PIPELINE_KIND, EventType::Warning, Reason::ReleaseFailed.name(), &message)
             .await;
     }
     Ok(true)
+}
+
+fn leftovers(pipeline: &Custom, running: &Running) -> String {
+    let identity = Declared::<PipelineSpec>::from_manifest(&Manifest::of(pipeline, PIPELINE_KIND).0).identity();
+    let slot = |source: &String| Some(Names::of(&identity, source, &running.spec.capture_of(source)?).slot);
+    let slots = running.spec.native_sources().filter_map(|(source, _)| slot(source));
+    slots
+        .map(|slot| format!("the replication slot {slot}, which makes its database keep WAL, and "))
+        .collect::<String>()
+        + "the pipeline's rdi: keys"
+}
+
+struct Deletion<'d> {
+    context: &'d Context,
+    pipeline: &'d Custom,
+    pods: Api<Pod>,
+    stateful_set: Option<Arc<StatefulSet>>,
+    processors: Vec<Arc<Pod>>,
+    release_pod: Option<Arc<Pod>>,
+    is_late: bool,
+}
+
+impl<'d> Deletion<'d> {
+    fn new(context: &'d Context, pipeline: &'d Custom, since: Timestamp) -> Self {
+        let namespace = pipeline.namespace().unwrap_or_default();
+        let (release, processors): (Vec<_>, _) = context
+            .cache
+            .pods_of(pipeline)
+            .into_iter()
+            .partition(|pod| pod.name_any() == build::release_name(pipeline));
+        let is_ours = |pod: &Arc<Pod>| {
+            pod.owner_references().iter().any(|owner| Some(&owner.uid) == pipeline.metadata.uid.as_ref())
+        };
+        Deletion {
+            context,
+            pipeline,
+            pods: Api::namespaced(context.client.clone(), &namespace),
+            stateful_set: context
+                .cache
+                .stateful_sets
+                .get(&ObjectRef::new(&build::processor_name(pipeline)).within(&namespace)),
+            processors,
+            release_pod: release.into_iter().find(is_ours),
+            is_late: Timestamp::now().duration_since(since)
+                > SignedDuration::from_secs(context.options.release_timeout.into()),
+        }
+    }
+
+    async fn advance(&self, running: &Running) -> Result<Release, kube::Error> {
+        let seen = self.context.observer.observe(self.processors.clone()).await;
+        let reports: Option<Vec<_>> = seen.iter().map(|seen| seen.report.as_deref()).collect();
+        let reports = reports.filter(|reports| !reports.is_empty() && self.stateful_set.is_some());
+        let phase = self.release_pod.as_ref().and_then(|pod| pod.status.as_ref()?.phase.as_deref());
+        if phase == Some("Succeeded")
+            || reports.as_ref().is_some_and(|reports| reports.iter().all(|report| report.is_released))
+        {
+            return self.stop_processors().await.map(|()| Release::Done);
+        }
+        if self.is_late {
+            let said = reports.into_iter().flatten().find_map(|report| Some(report.trouble.clone()?.message));
+            let crashed = self
+                .release_pod
+                .as_deref()
+                .and_then(health::last_failure)
+                .map(|end| format!("the pod {}", health::describe(end)));
+            return Ok(Release::Failed(said.or(crashed).unwrap_or_else(|| "no pod could do it in time".to_owned())));
+        }
+        if reports.is_some() {
+            let signal = Patch::Merge(json!({"metadata": {"annotations": {RELEASE_ANNOTATION: "now"}}}));
+            for pod in self.processors.iter().filter(|pod| !pod.annotations().contains_key(RELEASE_ANNOTATION)) {
+                unless_gone(self.pods.patch(&pod.name_any(), &PatchParams::default(), &signal).await)?;
+            }
+        } else if self.stateful_set.is_some() {
+            self.stop_processors().await?;
+        } else if self.processors.is_empty() && self.release_pod.is_none() {
+            return self.start_release_pod(running).await;
+        }
+        Ok(Release::Underway)
+    }
+
+    async fn stop_processors(&self) -> Result<(), kube::Error> {
+        let api =
+            Api::<StatefulSet>::namespaced(self.context.client.clone(), &self.pipeline.namespace().unwrap_or_default());
+        let Some(set) = &self.stateful_set else { return Ok(()) };
+        unless_gone(api.delete(&set.name_any(), &DeleteParams::background()).await)
+    }
+
+    async fn start_release_pod(&self, running: &Running) -> Result<Release, kube::Error> {
+        let pod = Builder { pipeline: self.pipeline, running, options: &self.context.options }.release_pod();
+        match self
+            .pods
+            .create(&Default::default(), &serde_json::from_value(pod).map_err(kube::Error::SerdeError)?)
+            .await
+        {
+            // As in a namespace that is being deleted.
+            Err(kube::Error::Api(refusal)) if refusal.is_forbidden() || refusal.is_invalid() => {
+                Ok(Release::Failed(refusal.message))
+            }
+            Err(kube::Error::Api(refusal)) if refusal.is_already_exists() => Ok(Release::Underway),
+            result => result.map(|_| Release::Underway),
+        }
+    }
 }
 
 fn unless_gone<T>(result: Result<T, kube::Error>) -> Result<(), kube::Error> {

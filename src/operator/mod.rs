@@ -7,6 +7,7 @@ mod cache;
 mod config;
 mod custom;
 mod finalize;
+mod findings;
 mod health;
 mod metrics;
 mod observe;

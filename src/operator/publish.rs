@@ -41,7 +41,8 @@ impl Status for PipelineStatus {
 
     fn without_figures(&self) -> Self {
         let mut status = self.clone();
-        status.summary.lag = None;
+        (status.summary.lag, status.summary.display_phase) = Default::default();
+        status.sources.iter_mut().for_each(|source| source.retained_wal.clear());
         status.parked_streams.iter_mut().for_each(|stream| stream.backlog = 0);
         status
     }
@@ -55,7 +56,7 @@ impl Status for JobStatus {
     }
 
     fn without_figures(&self) -> Self {
-        let summary = Summary { lag: None, ..self.summary.clone() };
+        let summary = Summary { lag: None, display_phase: String::new(), ..self.summary.clone() };
         JobStatus { summary, written: 0, filtered: 0, rejected: 0, ..self.clone() }
     }
 }
@@ -144,8 +145,9 @@ fn news<'s>(old: &Summary, new: &'s Summary, kind: &str) -> Vec<(EventType, &'s 
         Phase::Invalid | Phase::Parked => true,
         _ => kind == PIPELINE_KIND && ready.reason != Reason::Starting.name(),
     });
-    let is_routine =
-        [Reason::Streaming, Reason::Suspended, Reason::Releasing].iter().any(|one| one.name() == new.reason());
+    let is_routine = [Reason::Streaming, Reason::Backfilling, Reason::Suspended, Reason::Releasing]
+        .iter()
+        .any(|one| one.name() == new.reason());
     let type_ = if is_routine { EventType::Normal } else { EventType::Warning };
     let degraded = changed("Degraded").filter(|degraded| degraded.status == "True");
     ready

@@ -40,7 +40,7 @@ pub(super) struct Context {
     pub options: Options,
     pub cache: Cache,
     pub publisher: Publisher,
-    observer: Observer,
+    pub observer: Observer,
     metrics: Arc<Metrics>,
     /// By the pipeline's UID.
     memos: Mutex<HashMap<String, Memo>>,
@@ -170,7 +170,10 @@ impl Context {
             if finalize::finalize(self, pipeline, &accepted, since.0).await? {
                 return Ok(Action::await_change());
             }
-            Some(Trouble::new(Reason::Releasing, "the pipeline is being deleted, and its rdi: keys are being removed"))
+            Some(Trouble::new(
+                Reason::Releasing,
+                "the pipeline is being deleted, and what it has made is being removed",
+            ))
         } else if let Some(running) = &accepted.running {
             finalize::guard(self, pipeline, &accepted).await?;
             let builder = Builder { pipeline, running, options: &self.options };

@@ -6,16 +6,13 @@ use kube::ResourceExt;
 use super::accept::{Accepted, Ruling};
 use super::build;
 use super::custom::Custom;
+use super::findings::{Findings, MAX_LISTED, MAX_MESSAGE_BYTES};
 use super::health::starting;
 use crate::processor::report::{Counted, JobReport, Report, StreamReport};
 use crate::server::{Trouble, keys};
-use crate::spec::status::{Condition, JobStatus, ParkedStream, Phase, PipelineStatus, Reason, Summary};
+use crate::spec::status::{JobStatus, ParkedStream, Phase, PipelineStatus, Reason, SourceStatus};
 use crate::spec::{ErrorHandling, Json};
 use crate::wording::{clipped, counted};
-
-/// How many errors, warnings or streams a status lists.
-const MAX_LISTED: usize = 10;
-const MAX_MESSAGE_BYTES: usize = 4000;
 
 /// All that is known of one pipeline at one moment.
 pub(super) struct Situation<'s> {
@@ -26,17 +23,6 @@ pub(super) struct Situation<'s> {
     pub reports: Vec<&'s Report>,
     pub pods: usize,
     pub now: Timestamp,
-}
-
-/// What an object's conditions are made of.
-struct Findings<'f> {
-    ruling: &'f Ruling,
-    /// `None` for an object that is ready.
-    obstacle: Option<Trouble>,
-    /// `None` while no processor can tell.
-    degraded: Option<Option<Trouble>>,
-    lag: Option<u64>,
-    warnings: Vec<String>,
 }
 
 impl Situation<'_> {
@@ -54,8 +40,11 @@ impl Situation<'_> {
             .or_else(|| self.unaccepted().filter(|_| ruling.accepted_generation != job.metadata.generation))
             .or_else(|| self.halted())
             .or_else(|| (reports.iter().copied().filter(is_newest).count() < self.reports.len()).then(starting))
-            .or_else(|| streams.iter().find_map(|stream| parked(stream)));
-        let reshaped = ruling.reshaped_generation.map(|generation| {
+            .or_else(|| streams.iter().find_map(|stream| parked(stream)))
+            .or_else(|| unloaded(job, &streams).filter(|_| !streams.is_empty() || !self.has_external_source()));
+        let converges = !self.has_external_source() && job.data["spec"]["backfill"] != "manual";
+        let of_tables = streams.iter().flat_map(|stream| stream.warnings.clone());
+        let reshaped = ruling.reshaped_generation.filter(|_| !converges).map(|generation| {
             format!("the output changed in generation {generation}; rows written earlier keep the old shape until they change again")
         });
         let findings = Findings {
@@ -63,7 +52,12 @@ impl Situation<'_> {
             obstacle,
             degraded: is_counted.then(|| self.damage(&streams, &reports)),
             lag: is_counted.then(|| self.lag(&streams)),
-            warnings: reshaped.into_iter().chain(reports.iter().flat_map(|report| report.warnings.clone())).collect(),
+            warnings: reshaped
+                .into_iter()
+                .chain(of_tables)
+                .chain(reports.iter().flat_map(|one| one.warnings.clone()))
+                .collect(),
+            backfill: backfill_percent(&streams),
         };
         JobStatus {
             summary: findings.summarise(job, &previous.summary, self.now),
@@ -86,13 +80,14 @@ impl Situation<'_> {
             .or_else(|| is_behind.then(starting));
 
         let streams: Vec<_> = self.streams().collect();
-        let ready = jobs.iter().filter(|job| job.summary.phase == Phase::Streaming).count();
+        let ready = jobs.iter().filter(|job| job.summary.holds("Ready")).count();
         let stuck =
             jobs.iter().filter(|job| matches!(job.summary.phase, Phase::Invalid | Phase::Parked)).count() as u64;
         let stuck = (stuck > 0)
             .then(|| Trouble::new(Reason::JobsNotReady, format!("{} invalid or parked", counted(stuck, "job"))));
         let reports: Vec<_> = self.reports.iter().flat_map(|report| report.jobs.values()).collect();
         let is_counted = self.reports.iter().any(|report| report.has_counts);
+        let sources: Vec<_> = self.reports.iter().flat_map(|report| &report.sources).collect();
         let degraded =
             streams.iter().find_map(|stream| parked(stream)).or(stuck).or_else(|| self.damage(&streams, &reports));
         let findings = Findings {
@@ -100,8 +95,14 @@ impl Situation<'_> {
             obstacle,
             degraded: Some(degraded).filter(|degraded| is_counted || degraded.is_some()),
             lag: is_counted.then(|| self.lag(&streams)),
-            warnings: Vec::new(),
+            warnings: sources.iter().flat_map(|(_, source)| source.warnings.clone()).collect(),
+            backfill: backfill_percent(&streams),
         };
+        let sources = sources.iter().map(|(name, source)| SourceStatus {
+            name: name.to_string(),
+            slot: source.slot.clone(),
+            retained_wal: format!("{}Mi", source.retained_wal_bytes >> 20),
+        });
         let parked_streams = streams.iter().filter_map(|stream| {
             Some(ParkedStream {
                 stream: stream.name.clone(),
@@ -114,12 +115,17 @@ impl Situation<'_> {
             jobs: format!("{ready}/{}", jobs.len()),
             replicas: self.pods as i32,
             selector: build::selector(self.pipeline),
+            sources: if self.reports.is_empty() { previous.sources.clone() } else { sources.collect() },
             parked_streams: parked_streams.take(MAX_LISTED).collect(),
         }
     }
 
     fn streams(&self) -> impl Iterator<Item = &StreamReport> {
         self.reports.iter().flat_map(|report| &report.streams)
+    }
+
+    fn has_external_source(&self) -> bool {
+        self.accepted.running.as_ref().is_some_and(|running| running.spec.has_external_source())
     }
 
     /// Why valid objects are not handed to the processors.
@@ -152,7 +158,9 @@ impl Situation<'_> {
     fn damage(&self, streams: &[&StreamReport], reports: &[&JobReport]) -> Option<Trouble> {
         let processors = self.accepted.running.as_ref().and_then(|running| running.spec.processors.as_ref());
         let only_counts = processors.is_some_and(|processors| processors.error_handling == Some(ErrorHandling::Ignore));
-        if let Some(stream) = streams.iter().find(|stream| stream.dead_letters > 0) {
+        if let Some(missing) = streams.iter().flat_map(|stream| &stream.missing_columns).next() {
+            Some(Trouble::new(Reason::ColumnMissing, missing))
+        } else if let Some(stream) = streams.iter().find(|stream| stream.dead_letters > 0) {
             let message = format!(
                 "some changes were rejected; the stream {} has each with its reason",
                 keys::dead_letters(&stream.name)
@@ -163,6 +171,9 @@ impl Situation<'_> {
                 Reason::RecordsRejected,
                 "some changes were rejected, and error_handling: ignore did not keep them",
             ))
+        } else if total(reports, Counted::Missed) > 0 {
+            let message = "some changes of a table were not followed, as after a lost slot, so the keys of deleted rows may linger";
+            Some(Trouble::new(Reason::StaleKeys, message))
         } else {
             let stale = || {
                 Trouble::new(Reason::StaleKeys, "a table was truncated, and the keys of its old rows are still there")
@@ -186,6 +197,7 @@ pub(super) fn of_orphan(job: &Custom, ruling: &Ruling, previous: &JobStatus, now
         degraded: Some(None),
         lag: None,
         warnings: Vec::new(),
+        backfill: None,
     };
     JobStatus { summary: findings.summarise(job, &previous.summary, now), table: tables_of(job), ..previous.clone() }
 }
@@ -206,7 +218,34 @@ fn invalid(ruling: &Ruling) -> Option<Trouble> {
 /// A stream that waits for a job, or that a newer pod has, is nobody's trouble.
 fn parked(stream: &StreamReport) -> Option<Trouble> {
     let why = stream.parked.as_ref().filter(|why| !matches!(why.reason, Reason::NoJob | Reason::Superseded))?;
-    Some(Trouble::new(why.reason, format!("the stream {} is parked: {why}", stream.name)))
+    let what = stream
+        .table
+        .as_ref()
+        .map_or(format!("the stream {} is parked", stream.name), |table| format!("{table} is not read"));
+    Some(Trouble::new(why.reason, format!("{what}: {why}")))
+}
+
+/// For a job whose tables a processor reads by itself: why it is not ready yet.
+fn unloaded(job: &Custom, tables: &[&StreamReport]) -> Option<Trouble> {
+    if tables.is_empty() && !tables_of(job).split(',').any(|name| name == "*") {
+        return Some(Trouble::new(
+            Reason::TableNotFound,
+            "no source has a table that this job selects, and that it captures",
+        ));
+    }
+    let is_loading = tables.iter().any(|table| table.backfill.is_some_and(|backfill| backfill.is_first));
+    is_loading.then(|| Trouble::new(Reason::Backfilling, "the first load of a table is under way"))
+}
+
+/// Tables that are done count too, so that the figure does not fall when one ends.
+fn backfill_percent(streams: &[&StreamReport]) -> Option<u8> {
+    let percents: Vec<_> = streams
+        .iter()
+        .filter(|stream| stream.table.is_some())
+        .map(|table| table.backfill.map(|one| one.percent))
+        .collect();
+    let sum: usize = percents.iter().map(|percent| usize::from(percent.unwrap_or(100))).sum();
+    percents.iter().any(Option::is_some).then(|| (sum / percents.len()) as u8)
 }
 
 fn tables_of(job: &Custom) -> String {
@@ -217,63 +256,4 @@ fn tables_of(job: &Custom) -> String {
         name => text(name),
     };
     clipped(&tables, 60).to_owned()
-}
-
-impl Findings<'_> {
-    fn summarise(self, object: &Custom, previous: &Summary, now: Timestamp) -> Summary {
-        let generation = object.metadata.generation.unwrap_or_default();
-        let state = self.obstacle.unwrap_or_else(|| Trouble::new(Reason::Streaming, "changes are flowing"));
-        let (phase, is_stalled) = (state.reason.phase(), state.reason.stalls());
-        let condition = |name: &str, holds: bool, cause: &Trouble| {
-            let status = if holds { "True" } else { "False" };
-            let since =
-                previous.condition(name).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
-            Condition {
-                r#type: name.to_owned(),
-                status: status.to_owned(),
-                reason: cause.reason.name().to_owned(),
-                message: if holds || name == "Ready" { cause.message.clone() } else { String::new() },
-                observed_generation: generation,
-                last_transition_time: since.unwrap_or_else(|| format!("{now:.0}")),
-            }
-        };
-        let was_degraded = previous.condition("Degraded").filter(|old| old.status == "True");
-        let degraded = match (&self.degraded, was_degraded) {
-            (Some(Some(cause)), _) => condition("Degraded", true, cause),
-            (None, Some(old)) if old.reason != Reason::JobsNotReady.name() => {
-                Condition { observed_generation: generation, ..old.clone() }
-            }
-            _ => condition("Degraded", false, &state),
-        };
-        let mut warnings: Vec<_> = self
-            .warnings
-            .iter()
-            .chain(&self.ruling.warnings)
-            .map(|text| clipped(text, MAX_MESSAGE_BYTES).to_owned())
-            .collect();
-        warnings.dedup();
-        warnings.truncate(MAX_LISTED);
-        let remark = Some(&degraded.message).filter(|message| !message.is_empty()).or(warnings.first());
-        Summary {
-            observed_generation: generation,
-            accepted_generation: self.ruling.accepted_generation,
-            phase,
-            message: remark.filter(|_| phase == Phase::Streaming).unwrap_or(&state.message).clone(),
-            lag: self.lag.map(spell_seconds),
-            conditions: vec![
-                condition("Ready", phase == Phase::Streaming, &state),
-                condition("Reconciling", phase == Phase::Pending && !is_stalled, &state),
-                condition("Stalled", is_stalled, &state),
-                degraded,
-            ],
-            warnings,
-        }
-    }
-}
-
-/// As kubectl gives an age. A coarse unit also keeps a stuck pipeline's status from being written all the time.
-fn spell_seconds(seconds: u64) -> String {
-    let units = [(86400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / size)
 }

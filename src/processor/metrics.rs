@@ -32,16 +32,24 @@ impl Metrics {
     }
 
     pub fn render(&self, report: &Report) -> String {
-        let [lag, backlog, dead_letters, parked, trouble] = [(); 5].map(|()| Gauges::default());
+        let [lag, backlog, dead_letters, parked, trouble, backfill, retained] = [(); 7].map(|()| Gauges::default());
         let now = jiff::Timestamp::now();
         for stream in &report.streams {
             let of_stream = labels([("rdi_job", &stream.job), ("stream", &stream.name)]);
             lag.get_or_create(&of_stream).set(stream.lag_in_milliseconds(now) as f64 / 1000.0);
             backlog.get_or_create(&of_stream).set(stream.backlog as f64);
             dead_letters.get_or_create(&of_stream).set(stream.dead_letters as f64);
+            if let Some(pass) = stream.backfill {
+                backfill.get_or_create(&of_stream).set(f64::from(pass.percent) / 100.0);
+            }
             if let Some(why) = &stream.parked {
                 parked.get_or_create(&labels([("stream", &stream.name), ("reason", why.reason.name())])).set(1.0);
             }
+        }
+        for (name, source) in &report.sources {
+            retained
+                .get_or_create(&labels([("source", name), ("slot", &source.slot)]))
+                .set(source.retained_wal_bytes as f64);
         }
         let reason = report.trouble.as_ref().map(|trouble| trouble.reason.name());
         trouble.get_or_create(&labels([("reason", reason.unwrap_or_default())])).set(reason.map_or(0.0, |_| 1.0));
@@ -55,6 +63,8 @@ impl Metrics {
         registry.register("dead_letters", "Entries in a stream's dead-letter stream", dead_letters);
         registry.register("parked", "1 for a stream that is left alone", parked);
         registry.register("waiting", "1 while the processor waits for a server or a Secret", trouble);
+        registry.register("backfill_ratio", "How much of a table a backfill has read", backfill);
+        registry.register("retained_wal_bytes", "Log that a database keeps for a source's slot", retained);
         monitoring::render(&registry)
     }
 }

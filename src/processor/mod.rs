@@ -1,28 +1,35 @@
-//! The running pipeline: order, retries, rejections, and what it tells about itself.
+//! The running pipeline: order, retries, rejections, backfills, and what it tells about itself.
 
 mod lot;
 mod metrics;
+pub mod native;
 mod partition;
 mod release;
 pub mod report;
+mod retry;
 mod session;
 mod settle;
 mod survey;
 mod tuning;
 mod worker;
 
-use std::sync::mpsc::Receiver;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
 
 use parking_lot::Mutex;
 
 use crate::server::{Secrets, Trouble};
 use crate::spec::Definition;
+use crate::spec::status::Reason;
 use metrics::Metrics;
 pub use release::release;
 use report::Report;
+use retry::Post;
 
 /// The port on which a processor pod serves `/status`, `/metrics` and `/healthz`.
 pub const HTTP_PORT: u16 = 8080;
+/// As much as the main thread has, on which the same jobs were compiled to check them.
+const WORKER_STACK_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Options {
@@ -36,17 +43,24 @@ pub struct Options {
 
 /// What other threads can see of a processor.
 pub struct Observed {
-    report: Mutex<Report>,
+    /// One for each worker.
+    reports: Mutex<Vec<Arc<Mutex<Report>>>>,
     metrics: Metrics,
 }
 
 impl Observed {
     pub fn new(pipeline: &str) -> Observed {
-        Observed { report: Mutex::default(), metrics: Metrics::new(pipeline) }
+        Observed { reports: Mutex::default(), metrics: Metrics::new(pipeline) }
     }
 
     pub fn report(&self) -> Report {
-        self.report.lock().clone()
+        self.reports.lock().iter().map(|report| report.lock().clone()).reduce(Report::join).unwrap_or_default()
+    }
+
+    /// For when the workers have ended, and the pipeline's keys are being removed.
+    pub fn report_release(&self, result: Result<(), Trouble>) {
+        let report = Report { is_released: result.is_ok(), trouble: result.err(), ..Report::default() };
+        *self.reports.lock() = vec![Arc::new(report.into())];
     }
 
     pub fn metrics(&self) -> String {
@@ -54,14 +68,64 @@ impl Observed {
     }
 }
 
-/// Runs on the calling thread, until the sender of `stop` is dropped. The batch in hand is finished first.
-pub fn run(
-    definition: &Definition,
-    options: &Options,
-    observed: &Observed,
-    stop: &Receiver<()>,
-) -> Result<(), Trouble> {
-    let (engine, _) = crate::engine::compile(definition);
-    *observed.report.lock() = Report::starting(definition, &engine);
-    worker::Worker::new(definition, &engine, options, observed).run(stop)
+/// Tells all workers to finish the batch in hand and end.
+#[derive(Clone, Default)]
+pub struct Stop(Arc<Mutex<(bool, Vec<Sender<()>>)>>);
+
+impl Stop {
+    pub fn now(&self) {
+        *self.0.lock() = (true, Vec::new());
+    }
+
+    fn listen(&self) -> mpsc::Receiver<()> {
+        let ((sender, receiver), mut state) = (mpsc::channel(), self.0.lock());
+        if !state.0 {
+            state.1.push(sender);
+        }
+        receiver
+    }
+}
+
+/// Runs a thread for each database of this process's share, and one for all external sources. Returns when all have ended.
+pub fn run(definition: &Definition, options: &Options, observed: &Observed, stop: &Stop) -> Result<(), Trouble> {
+    let is_own = |name: &&String| partition::is_in_share(name, options.share);
+    let sources = definition.pipeline.spec.native_sources().map(|(name, _)| name).filter(is_own);
+    let workers: Vec<_> = std::iter::once(None)
+        .chain(sources.map(Some))
+        .map(|source| (source, Arc::<Mutex<Report>>::default()))
+        .collect();
+    *observed.reports.lock() = workers.iter().map(|(_, report)| Arc::clone(report)).collect();
+    let work = |source: Option<&String>, report: &Mutex<Report>| {
+        // Also after a panic, so that the process does not go on with one worker less.
+        let mut ends_all = EndsAll(Some(stop));
+        let (engine, _) = crate::engine::compile(definition);
+        *report.lock() = Report::starting(definition, &engine);
+        let post =
+            Post { definition, engine: &engine, options, report, metrics: &observed.metrics, stop: stop.listen() };
+        let result = source.map_or_else(|| worker::run(&post), |source| native::run(&post, source));
+        ends_all.0.take_if(|_| options.until_idle);
+        result
+    };
+    let failed = |cause: &str| Trouble::new(Reason::Crashing, format!("a worker {cause}"));
+    std::thread::scope(|scope| {
+        let spawn = |(source, report): &(_, Arc<_>)| {
+            let (source, report) = (*source, Arc::clone(report));
+            let spawned = std::thread::Builder::new()
+                .stack_size(WORKER_STACK_BYTES)
+                .spawn_scoped(scope, move || work(source, &report));
+            spawned.inspect_err(|_| stop.now()).map_err(|_| failed("cannot be started"))
+        };
+        let threads: Vec<_> = workers.iter().map(spawn).collect();
+        let results: Vec<_> =
+            threads.into_iter().map(|thread| thread?.join().map_err(|_| failed("has crashed"))?).collect();
+        results.into_iter().collect()
+    })
+}
+
+struct EndsAll<'s>(Option<&'s Stop>);
+
+impl Drop for EndsAll<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|stop| stop.now());
+    }
 }

@@ -52,7 +52,7 @@ impl Partitions {
 
     /// Does nothing for another pod's stream. A stream that two sources match stays with the one that found it first.
     pub fn add(&mut self, stream: String, source: usize, job: String) {
-        if pod_of(&stream, self.share.1) == self.share.0 {
+        if is_in_share(&stream, self.share) {
             self.by_stream.entry(stream).or_insert(Partition { source, job, ..Partition::default() });
         }
     }
@@ -123,9 +123,9 @@ impl Partition {
 }
 
 /// All pods must agree on this, also across releases, or a stream would go unread while they roll.
-fn pod_of(stream: &str, pods: u16) -> u16 {
-    let [high, low, ..]: [u8; 20] = Sha1::digest(stream).into();
-    u16::from_be_bytes([high, low]) % pods.max(1)
+pub(super) fn is_in_share(partition: &str, (pod, pods): (u16, u16)) -> bool {
+    let [high, low, ..]: [u8; 20] = Sha1::digest(partition).into();
+    u16::from_be_bytes([high, low]) % pods.max(1) == pod
 }
 
 #[cfg(test)]

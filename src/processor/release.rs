@@ -1,7 +1,10 @@
-//! Removes what a pipeline keeps for itself. Synced data, incoming streams and dead letters stay.
+//! Removes what a pipeline keeps for itself: slots, publications and keys. Synced data, incoming streams and dead letters stay.
 
+use super::native::progress::Progress;
 use crate::server::keys::{self, Keys};
 use crate::server::{Secrets, Server, Trouble};
+use crate::source::postgres::{Database, Names};
+use crate::source::streams::Streams;
 use crate::spec::{Declared, PipelineSpec, RedisConnection};
 
 const DISOWN: &str =
@@ -10,6 +13,14 @@ const DISOWN: &str =
 /// Gives the number of keys removed. A server that is down does not keep the others from being cleaned.
 pub fn release(pipeline: &Declared<PipelineSpec>, secrets: &Secrets) -> Result<u64, Trouble> {
     let (spec, keys) = (&pipeline.spec, Keys { identity: pipeline.identity() });
+    // First, since what says which of them are ours is among the keys.
+    let dropped: Vec<_> = spec
+        .sources
+        .iter()
+        .filter(|(_, source)| source.is_postgres())
+        .map(|(name, _)| drop_made(pipeline, name, secrets))
+        .collect();
+    dropped.into_iter().collect::<Result<(), _>>()?;
     let state = spec.state_connection().map(|state| ("the state server".to_owned(), state));
     let targets = spec
         .targets
@@ -18,6 +29,22 @@ pub fn release(pipeline: &Declared<PipelineSpec>, secrets: &Secrets) -> Result<u
     let results: Vec<_> =
         state.into_iter().chain(targets).map(|(role, server)| clean(&role, server, &keys, secrets)).collect();
     results.into_iter().sum()
+}
+
+/// Drops the slots and publications that a source has made.
+fn drop_made(pipeline: &Declared<PipelineSpec>, source: &str, secrets: &Secrets) -> Result<(), Trouble> {
+    let Some(capture) = pipeline.spec.capture_of(source) else { return Ok(()) };
+    let database = Database::connect(source, &capture, secrets)?;
+    // Those with the pipeline's own name go even while `state` is down: a slot that stays would fill the disk.
+    let own = Names::own(&pipeline.identity(), source);
+    database.drop_slot(&own).and_then(|()| database.drop_publication(&own))?;
+    let (made, here) =
+        (Progress::load(&mut Streams::connect(pipeline, secrets)?, source)?.log, database.server()?.identifier);
+    made.made_slots.iter().filter(|(place, _)| *place == here).try_for_each(|(_, slot)| database.drop_slot(slot))?;
+    made.made_publications
+        .iter()
+        .filter(|(place, _)| *place == here)
+        .try_for_each(|(_, name)| database.drop_publication(name))
 }
 
 fn clean(role: &str, connection: &RedisConnection, keys: &Keys, secrets: &Secrets) -> Result<u64, Trouble> {

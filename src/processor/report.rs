@@ -20,8 +20,26 @@ pub struct Report {
     pub trouble: Option<Trouble>,
     /// The entry with an empty name has the rejected events whose table could not be read.
     pub jobs: BTreeMap<String, JobReport>,
-    /// The streams of this pod.
+    /// The streams of this pod, and the tables of its databases.
     pub streams: Vec<StreamReport>,
+    /// The databases of this pod.
+    pub sources: BTreeMap<String, SourceReport>,
+    /// Whether it has stopped for good, and removed the pipeline's keys, slots and publications.
+    pub is_released: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceReport {
+    pub slot: String,
+    pub retained_wal_bytes: u64,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackfillReport {
+    pub percent: u8,
+    pub is_first: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,6 +64,11 @@ pub struct StreamReport {
     pub dead_letters: u64,
     /// Why it is left alone.
     pub parked: Option<Trouble>,
+    /// The rest is for a table of a database, whose name this is.
+    pub table: Option<String>,
+    pub backfill: Option<BackfillReport>,
+    pub warnings: Vec<String>,
+    pub missing_columns: Vec<String>,
 }
 
 /// What became of a change.
@@ -59,6 +82,8 @@ pub enum Counted {
     Discarded,
     /// It was pushed out of a full dead-letter stream.
     Evicted,
+    /// Not a change, but a stretch of them that was not followed.
+    Missed,
 }
 
 impl Counted {
@@ -70,11 +95,22 @@ impl Counted {
             Counted::Truncated => "truncated",
             Counted::Discarded => "discarded",
             Counted::Evicted => "evicted",
+            Counted::Missed => "missed",
         }
     }
 }
 
 impl Report {
+    /// The first has the counts.
+    pub(super) fn join(mut self, other: Report) -> Report {
+        self.has_started &= other.has_started;
+        self.trouble = other.trouble.or(self.trouble);
+        self.streams.extend(other.streams);
+        self.sources.extend(other.sources);
+        other.jobs.into_iter().for_each(|(name, job)| self.jobs.entry(name).or_default().warnings.extend(job.warnings));
+        self
+    }
+
     pub(super) fn starting(definition: &Definition, engine: &Engine) -> Report {
         let running = definition.jobs.iter().filter(|job| engine.job_named(&job.name).is_some());
         let jobs = running.map(|job| {

@@ -1,13 +1,13 @@
 //! One set of connections, for as long as nothing fails.
 
-use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use super::lot::Lot;
+use super::retry::Ending;
 use super::tuning::Tuning;
-use super::worker::{Ending, Worker, is_stopped};
+use super::worker::Worker;
 use crate::record::Arena;
-use crate::server::{Server, Trouble};
+use crate::server::Trouble;
 use crate::source::streams::{Claim, Entry, Reader, Streams};
 use crate::spec::status::Reason;
 use crate::target::Target;
@@ -29,12 +29,12 @@ pub(super) struct Session<'s, 'w> {
 
 impl<'s, 'w> Session<'s, 'w> {
     pub fn open(worker: &'s mut Worker<'w>) -> Result<Self, Trouble> {
-        let secrets = &worker.options.secrets;
-        let tuning = Tuning::resolve(&worker.engine.settings.processors, secrets)?;
-        let server =
-            Server::connect("the state server", &worker.spec.state_connection().cloned().unwrap_or_default(), secrets)?;
-        let mut streams = Streams { server, keys: worker.keys.clone() };
-        streams.refuse_eviction()?;
+        let post = worker.post;
+        let tuning = Tuning::resolve(&post.engine.settings.processors, &post.options.secrets)?;
+        let mut streams = post.connect_state()?;
+        if !worker.sources.is_empty() {
+            streams.refuse_eviction()?;
+        }
         let process = *worker.process.get_or_insert(streams.time_in_microseconds()?);
         for (source, (discovery, _)) in worker.sources.iter().enumerate() {
             discovery
@@ -47,12 +47,13 @@ impl<'s, 'w> Session<'s, 'w> {
         Ok(Session { worker, tuning, streams, reader: Reader::new(process), targets: Vec::new() })
     }
 
-    pub fn run(&mut self, stop: &Receiver<()>) -> Result<Ending, Trouble> {
+    pub fn run(&mut self) -> Result<Ending, Trouble> {
         let mut arena = Arena::new();
         // The backlog is reported first, so that it is known even while a target is down.
         self.read(&arena, None)?;
         self.survey()?;
-        self.connect_targets()?;
+        let post = self.worker.post;
+        self.targets = post.connect_targets(self.tuning.replica_wait)?;
         let (mut last_survey, mut wait) = (Instant::now(), None);
         let ending = loop {
             if arena.allocated_bytes() > KEPT_ARENA_BYTES {
@@ -60,17 +61,17 @@ impl<'s, 'w> Session<'s, 'w> {
             }
             arena.reset();
             let is_idle = self.round(&arena, wait)?;
-            if is_idle && self.worker.options.until_idle {
-                break Ending::Idle;
+            if is_idle && self.worker.post.options.until_idle {
+                break Ending::Idle(self.worker.left_undone());
             }
             if last_survey.elapsed() >= SURVEY_INTERVAL {
-                if self.is_outdated() {
+                if post.is_outdated(&self.streams, &self.targets) {
                     break Ending::Outdated;
                 }
                 self.survey()?;
                 last_survey = Instant::now();
             }
-            if is_stopped(stop, Duration::ZERO) {
+            if post.is_stopped(Duration::ZERO) {
                 break Ending::Stopped;
             }
             wait = Some(READ_WAIT).filter(|_| self.has_found_all() && !self.worker.partitions.any_busy());
@@ -90,10 +91,10 @@ impl<'s, 'w> Session<'s, 'w> {
         unclaimed.iter().try_for_each(|lot| self.claim(lot))?;
         if !lots.is_empty() {
             self.settle(lots, arena)?;
-            self.worker.observed.metrics.time_batch(started.elapsed());
+            self.worker.post.metrics.time_batch(started.elapsed());
         }
         if unclaimed.is_empty() {
-            self.report_flowing();
+            self.worker.post.report_flowing("streaming");
         }
         let partitions = &self.worker.partitions;
         let is_with_another = |why: &Trouble| why.reason == Reason::Superseded;
@@ -103,7 +104,8 @@ impl<'s, 'w> Session<'s, 'w> {
     }
 
     fn read<'a>(&mut self, arena: &'a Arena, wait: Option<Duration>) -> Result<Vec<Lot<'a>>, Trouble> {
-        let Worker { sources, partitions, engine, .. } = &mut *self.worker;
+        let Worker { sources, partitions, post, .. } = &mut *self.worker;
+        let engine = post.engine;
         for (source, (discovery, _)) in sources.iter_mut().enumerate() {
             discovery
                 .advance(&mut self.streams)?
@@ -130,19 +132,6 @@ impl<'s, 'w> Session<'s, 'w> {
         Ok(fetched.into_iter().filter_map(&mut sort).collect())
     }
 
-    fn connect_targets(&mut self) -> Result<(), Trouble> {
-        let Worker { spec, engine, options, .. } = &*self.worker;
-        for (index, (name, target)) in spec.targets.iter().enumerate().filter(|(index, _)| engine.uses_target(*index)) {
-            let connection = target.connection.clone().unwrap_or_default();
-            let server = Server::connect(&format!("the target named {name}"), &connection, &options.secrets)?;
-            let target = self.targets.push_mut(Target::new(server, index, self.tuning.replica_wait)?);
-            if engine.writes_json_to(index) {
-                target.require_json()?;
-            }
-        }
-        Ok(())
-    }
-
     /// Takes the stream in `state`, then in each target, and checks that no one took it in between. Of two sessions
     /// that do this at once, at least one is stopped before it writes.
     pub fn claim(&mut self, lot: &Lot) -> Result<(), Trouble> {
@@ -163,7 +152,7 @@ impl<'s, 'w> Session<'s, 'w> {
     fn take_fences(&mut self, stream: &str) -> Result<(), Trouble> {
         let mut applied = Vec::new();
         for target in &mut self.targets {
-            let position = target.take_fence(&self.worker.fence(target, stream), &self.reader.token)?;
+            let position = target.take_fence(&self.worker.post.fence(target, stream), &self.reader.token)?;
             // A position whose entry is gone was confirmed, or belongs to an earlier stream of this name.
             applied.push(match position {
                 Some(position) if self.streams.holds(stream, position)? => Some(position),
@@ -183,16 +172,5 @@ impl<'s, 'w> Session<'s, 'w> {
 
     fn has_found_all(&self) -> bool {
         self.worker.sources.iter().all(|(discovery, _)| discovery.has_finished_once)
-    }
-
-    fn is_outdated(&self) -> bool {
-        let mut servers = self.targets.iter().map(|target| &target.server).chain([&self.streams.server]);
-        servers.any(|server| server.is_outdated(&self.worker.options.secrets))
-    }
-}
-
-impl Worker<'_> {
-    pub fn fence(&self, target: &Target, stream: &str) -> String {
-        self.keys.fence(&self.engine.settings.targets[target.index], stream)
     }
 }

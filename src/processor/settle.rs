@@ -39,10 +39,13 @@ impl<'w> Session<'_, 'w> {
     where
         'w: 'a,
     {
-        let engine = self.worker.engine;
+        let engine = self.worker.post.engine;
         let changes: Vec<_> = lots.iter().flat_map(Lot::changes).collect();
         for run in changes.chunk_by(|(_, a), (_, b)| a.table.name == b.table.name) {
-            engine.misspelt_parents(&run[0].1).into_iter().for_each(|(job, warning)| self.warn(job, warning));
+            engine
+                .misspelt_parents(&run[0].1)
+                .into_iter()
+                .for_each(|(job, warning)| self.worker.post.warn(engine.name_of(job), warning));
         }
         let outcomes = engine.process(&changes, arena, |requests| {
             look_up(requests, self.targets.iter_mut().map(|target| (target.index, &mut target.server)), arena)
@@ -79,7 +82,7 @@ impl<'w> Session<'_, 'w> {
                 last = Some(item.position).max(applied);
                 items.push(item);
             }
-            fences.extend(last.map(|position| Fence { key: self.worker.fence(target, &lot.stream), position }));
+            fences.extend(last.map(|position| Fence { key: self.worker.post.fence(target, &lot.stream), position }));
         }
         if records.is_empty() {
             return Ok(false);
@@ -94,7 +97,7 @@ impl<'w> Session<'_, 'w> {
     /// A refused record that stays in its stream must be written in full next time, so no target may count it as had.
     fn rewind(&mut self, stream: &str, refused: Position) -> Result<(), Trouble> {
         for target in &mut self.targets {
-            let fence = Fence { key: self.worker.fence(target, stream), position: refused.previous() };
+            let fence = Fence { key: self.worker.post.fence(target, stream), position: refused.previous() };
             target.write(&[], &[fence], &self.reader.token)?;
         }
         self.worker.partitions.get(stream).claimed = Some(vec![None; self.targets.len()]);
@@ -109,7 +112,8 @@ impl<'w> Session<'_, 'w> {
         let mut confirmations = Vec::new();
         for (&(lot, through), evicted) in lots.iter().zip(evictions) {
             let Some(partition) = worker.partitions.by_stream.get(&lot.stream) else { continue };
-            let name_of = |job: Option<JobId>| job.map_or(partition.job.as_str(), |job| worker.engine.name_of(job));
+            let name_of =
+                |job: Option<JobId>| job.map_or(partition.job.as_str(), |job| worker.post.engine.name_of(job));
             let tally = lot.tally().into_iter().map(|((job, _, counted), count)| (job, counted, count));
             let counts = tally.chain([(None, Counted::Evicted, evicted)]).filter(|(.., count)| *count > 0);
             let kept = lot.rejected().filter(|_| self.tuning.on_rejection != OnRejection::OnlyCount);

@@ -3,7 +3,6 @@
 use super::lot::Lot;
 use super::report::{Counted, StreamReport};
 use super::session::Session;
-use crate::engine::JobId;
 use crate::record::Position;
 use crate::server::{Trouble, keys};
 use crate::spec::status::Reason;
@@ -27,11 +26,12 @@ impl Session<'_, '_> {
                 waiting_since: partition.head.filter(|_| backlog > 0).map(|head| head.offset),
                 dead_letters,
                 parked: partition.parked.clone(),
+                ..StreamReport::default()
             });
         }
         let counters = self.streams.counters()?;
         {
-            let mut report = self.worker.observed.report.lock();
+            let mut report = self.worker.post.report.lock();
             (report.streams, report.has_counts) = (streams, true);
             report.jobs.values_mut().for_each(|job| job.counts.clear());
             report.jobs.entry(String::new()).or_default();
@@ -46,14 +46,6 @@ impl Session<'_, '_> {
         self.targets.iter_mut().try_for_each(|target| target.server.query(&redis::cmd("PING")))
     }
 
-    pub fn report_flowing(&self) {
-        let mut report = self.worker.observed.report.lock();
-        if report.trouble.take().is_some() || !report.has_started {
-            tracing::info!(pipeline = self.worker.keys.identity, "streaming");
-        }
-        report.has_started = true;
-    }
-
     pub fn park(&mut self, stream: &str, at: Position, why: Trouble) {
         let partition = self.worker.partitions.get(stream);
         if partition.last_logged.replace(why.clone()).as_ref() != Some(&why) {
@@ -62,19 +54,11 @@ impl Session<'_, '_> {
         partition.park(at, why);
     }
 
-    pub fn warn(&self, job: JobId, warning: String) {
-        let name = self.worker.engine.name_of(job);
-        if self.worker.observed.report.lock().jobs.entry(name.to_owned()).or_default().warnings.insert(warning.clone())
-        {
-            tracing::warn!(job = name, "{warning}");
-        }
-    }
-
     pub fn count(&self, lot: &Lot) {
         let stream = &lot.stream;
         for ((job, table, counted), count) in lot.tally() {
-            let job = job.map_or("", |job| self.worker.engine.name_of(job));
-            self.worker.observed.metrics.count(job, table, counted, count);
+            let job = job.map_or("", |job| self.worker.post.engine.name_of(job));
+            self.worker.post.metrics.count(job, table, counted, count);
             match counted {
                 Counted::Rejected => tracing::warn!(stream, job, count, "rejected records"),
                 Counted::Truncated => {

@@ -18,6 +18,13 @@ pub struct Change<'a> {
     pub position: Position,
 }
 
+impl<'a> Change<'a> {
+    /// With no key and no rows yet.
+    pub fn empty(op: Op, table: Table<'a>, position: Position) -> Change<'a> {
+        Change { op, table, key: None, before: None, after: None, old_row: OldRow::Complete, vanished: &[], position }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Snapshot,

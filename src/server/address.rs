@@ -65,7 +65,7 @@ impl Address {
 }
 
 /// The error does not quote the path, which may be a key that lost its first line.
-fn read_pem(field: &str, path_or_text: String) -> Result<Vec<u8>, Trouble> {
+pub fn read_pem(field: &str, path_or_text: String) -> Result<Vec<u8>, Trouble> {
     if path_or_text.contains("-----BEGIN") {
         return Ok(path_or_text.into_bytes());
     }

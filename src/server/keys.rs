@@ -28,6 +28,21 @@ impl Keys {
         format!("{}alive:{process}", self.prefix())
     }
 
+    /// In `state`, a hash: how far a database's log and each of its tables have been read.
+    pub fn progress(&self, source: &str) -> String {
+        format!("{}source:{source}", self.prefix())
+    }
+
+    /// In `state`, a set: the tables of a database that someone has asked to be read again.
+    pub fn backfills(&self, source: &str) -> String {
+        format!("{}backfills:{source}", self.prefix())
+    }
+
+    /// No such stream exists. A table's dead-letter stream is named for it.
+    pub fn table_stream(&self, source: &str, schema: &str, table: &str) -> String {
+        format!("data:{{{}}}:{source}.{schema}.{table}", self.identity)
+    }
+
     /// In a target, a hash: the `token` of the one session that may write this stream's rows, and its `position`.
     pub fn fence(&self, target: &str, stream: &str) -> String {
         format!("{}fence:{target}:{stream}", self.prefix())

@@ -12,6 +12,7 @@ use redis::{Cmd, Connection, FromRedisValue, Pipeline, RedisError, Value};
 use crate::spec::RedisConnection;
 use crate::spec::status::Reason;
 use address::Address;
+pub use address::read_pem;
 pub use secrets::Secrets;
 pub use trouble::{Trouble, is_about_content, is_about_server};
 

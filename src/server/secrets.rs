@@ -1,19 +1,38 @@
+use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::Trouble;
 use crate::spec::status::Reason;
 use crate::spec::{NumberSetting, Setting, secrets};
 
-/// Where `${NAME}` is looked up: a folder with a file for each name, and then the environment. Nothing is cached.
-#[derive(Clone, Debug)]
+/// Where `${NAME}` is looked up each time: a folder with a file for each name, and then the environment.
+#[derive(Clone)]
 pub struct Secrets {
-    pub folder: PathBuf,
+    folder: PathBuf,
+    /// A Secret is often deleted together with its pipeline, whose slots and keys are then still to be removed.
+    last_values: Arc<Mutex<HashMap<String, String>>>,
+    uses_last_values: bool,
 }
 
 impl Secrets {
+    pub fn new(folder: PathBuf) -> Secrets {
+        Secrets { folder, last_values: Arc::default(), uses_last_values: false }
+    }
+
+    /// Gives the last value of a name that is no longer set.
+    pub fn for_release(&self) -> Secrets {
+        Secrets { uses_last_values: true, ..self.clone() }
+    }
+
     pub fn fill(&self, text: &str) -> Result<String, Trouble> {
-        secrets::fill(text, |name| self.value_of(name))
+        secrets::fill(text, |name| match self.value_of(name) {
+            Ok(value) => Ok(self.last_values.lock().entry(name.to_owned()).insert_entry(value).get().clone()),
+            Err(missing) => self.last_values.lock().get(name).filter(|_| self.uses_last_values).cloned().ok_or(missing),
+        })
     }
 
     pub fn number(&self, kind: &NumberSetting, given: Option<&Setting>) -> Result<u32, Trouble> {

@@ -18,13 +18,20 @@ impl Trouble {
         Trouble { reason, message: message.into() }
     }
 
-    pub(super) fn of(self, server: &str) -> Trouble {
+    pub fn of(self, server: &str) -> Trouble {
         Trouble { message: format!("{server}: {}", self.message), ..self }
     }
 
     /// Whether waiting cannot help, unless someone changes the set-up.
     pub fn needs_a_person(&self) -> bool {
-        matches!(self.reason, Reason::SecretMissing | Reason::BadSetting | Reason::EvictionPolicy)
+        matches!(
+            self.reason,
+            Reason::SecretMissing
+                | Reason::BadSetting
+                | Reason::EvictionPolicy
+                | Reason::SourceUnfit
+                | Reason::OwnedByAnother
+        )
     }
 
     pub(super) fn from_redis(error: &RedisError) -> Trouble {

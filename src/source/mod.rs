@@ -1,4 +1,5 @@
 //! Where changes come from.
 
 pub mod debezium;
+pub mod postgres;
 pub mod streams;

@@ -38,7 +38,7 @@ fn pipeline() -> Json {
 
     let columns = [
         ready_column(),
-        column("Phase", "string", ".status.phase"),
+        column("Phase", "string", ".status.displayPhase"),
         column("Jobs", "string", ".status.jobs"),
         column("Lag", "string", ".status.lag"),
     ];
@@ -94,7 +94,7 @@ fn job() -> Json {
         column("Pipeline", "string", ".spec.pipeline"),
         column("Table", "string", ".status.table"),
         ready_column(),
-        column("Phase", "string", ".status.phase"),
+        column("Phase", "string", ".status.displayPhase"),
         column("Written", "integer", ".status.written"),
         column("Rejected", "integer", ".status.rejected"),
         column("Lag", "string", ".status.lag"),

@@ -42,6 +42,7 @@ pub struct Resource {
     pub generation: i64,
     /// Only an object from a cluster has this.
     pub created: Option<String>,
+    pub backfill_request: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -106,6 +107,7 @@ impl<T: Spec> Declared<T> {
             uid: text("uid"),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             created: text("creationTimestamp"),
+            backfill_request: metadata["annotations"][super::BACKFILL_ANNOTATION].as_str().map(str::to_owned),
         });
         T::check_resource(&mut declared);
         declared
@@ -148,6 +150,10 @@ impl<T> Declared<T> {
 
     pub fn generation(&self) -> i64 {
         self.resource.as_ref().map_or(0, |resource| resource.generation)
+    }
+
+    pub fn backfill_request(&self) -> Option<String> {
+        self.resource.as_ref()?.backfill_request.clone()
     }
 
     pub fn line_of(&self, problem: &Problem) -> Option<usize> {

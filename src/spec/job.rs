@@ -23,6 +23,15 @@ pub struct JobSpec {
     /// Where each record is written. By default, one key for each row in the target named `target`.
     #[serde(default)]
     pub output: Vec<Output>,
+    /// For a `cdc` source: `auto` (default) reads a table when its job is added or changed, `manual` only on request.
+    pub backfill: Option<Backfill>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Backfill {
+    Auto,
+    Manual,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! The types of both resources and of RDI's files, their schemas, and loading.
 
+mod capture;
 mod connection;
 pub mod crd;
 mod declared;
@@ -18,6 +19,7 @@ mod source;
 pub mod status;
 pub mod yaml;
 
+pub use capture::{Binary, Capture, Publishing, Snapshots, Spelling, only_tunes_debezium};
 pub use connection::RedisConnection;
 pub use declared::{Declared, Definition, Resource};
 pub use job::*;
@@ -46,6 +48,8 @@ pub const TOO_DEEP: &str = "(nested more than 100 deep, which is the limit)";
 
 /// Where a processor pod has its configuration and its Secrets.
 pub const CONFIG_MOUNT: &str = "/etc/rdi/config";
+/// A file that is not empty once the operator wants the pipeline released.
+pub const RELEASE_FILE: &str = "/etc/rdi/pod/release";
 pub const SECRETS_MOUNT: &str = "/etc/rdi/secrets";
 
 /// Jobs may not write under this prefix, which the pipelines keep their own state under.

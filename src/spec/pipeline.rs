@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{JsonMap, NoEffect, Processors, RedisConnection, Setting, Source};
+use super::{Capture, JsonMap, NoEffect, Problems, Processors, RedisConnection, Setting, Source, SourceType};
 
 pub const DEFAULT_TARGET: &str = "target";
 
@@ -33,7 +33,7 @@ pub struct PipelineSpec {
     pub replicas: Option<u16>,
     /// Stops the processor pods. Events wait in their streams.
     pub suspend: Option<bool>,
-    /// Whether deleting the pipeline removes its own `rdi:` keys (`Delete`, the default) or not (`Retain`). Synced data always stays.
+    /// Whether deleting the pipeline removes its own `rdi:` keys, slots and publications (`Delete`, the default) or not (`Retain`). Synced data always stays.
     #[serde(rename = "reclaimPolicy")]
     pub reclaim_policy: Option<ReclaimPolicy>,
     /// Settings for the processor pods.
@@ -49,8 +49,22 @@ impl PipelineSpec {
         self.state.as_ref().or(self.targets.get(DEFAULT_TARGET))?.connection.as_ref()
     }
 
+    /// The active sources that the processor reads by itself.
+    pub fn native_sources(&self) -> impl Iterator<Item = (&String, &Source)> {
+        self.sources.iter().filter(|(_, source)| source.active != Some(false) && source.is_postgres())
+    }
+
+    pub fn capture_of(&self, source: &str) -> Option<Capture> {
+        Some(Capture::read(source, self.sources.get(source)?, &mut Problems::default()))
+    }
+
+    pub fn has_external_source(&self) -> bool {
+        self.sources.values().any(|source| source.r#type == Some(SourceType::External))
+    }
+
+    /// Whether old rows need no general warning. A source that reads a database itself looks at each table.
     pub fn has_full_rows(&self) -> bool {
-        self.sources.values().all(|source| source.full_rows == Some(true))
+        self.sources.values().all(|source| source.full_rows == Some(true) || source.is_postgres())
     }
 
     /// The glob for the streams of the named source.

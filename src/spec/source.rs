@@ -9,7 +9,7 @@ use super::{JsonMap, Logging, NoEffect, Setting};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct Source {
-    /// `external`: Debezium Server, or another program, appends change events to Redis streams in `state`.
+    /// `cdc` (default): the processor reads PostgreSQL itself. `external`: Debezium Server, or another program, appends change events to Redis streams in `state`.
     pub r#type: Option<SourceType>,
     /// A title for people to read.
     pub name: Option<String>,
@@ -32,9 +32,19 @@ pub struct Source {
     /// The tables to capture, by name. For an external source, set this in Debezium.
     #[serde(default)]
     pub tables: BTreeMap<String, SourceTable>,
+    /// For a `cdc` source: the most rows that backfills read in a second. By default there is no limit.
+    #[schemars(range(min = 1))]
+    pub backfill_rows_per_second: Option<u32>,
     /// Settings for RDI's collector.
     pub advanced: Option<SourceAdvanced>,
     pub logging: Option<NoEffect<Logging>>,
+}
+
+impl Source {
+    pub fn is_postgres(&self) -> bool {
+        let database = self.connection.as_ref().and_then(|connection| connection.r#type);
+        self.r#type.is_none_or(|kind| kind == SourceType::Cdc) && database == Some(DatabaseType::PostgreSQL)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -14,6 +14,9 @@ pub struct PipelineStatus {
     pub replicas: i32,
     /// The label selector of the processor pods.
     pub selector: String,
+    /// The databases that the processors read by themselves.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<SourceStatus>,
     /// The first few streams that are left alone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parked_streams: Vec<ParkedStream>,
@@ -47,6 +50,8 @@ pub struct Summary {
     pub accepted_generation: Option<i64>,
     /// One word for the state.
     pub phase: Phase,
+    /// The phase, with the progress of a backfill, as `kubectl get` shows it.
+    pub display_phase: String,
     /// The state in a sentence.
     pub message: String,
     /// The age of the oldest change that is waiting, such as `12s`.
@@ -78,6 +83,7 @@ impl Summary {
 pub enum Phase {
     #[default]
     Pending,
+    Backfilling,
     Streaming,
     Parked,
     Suspended,
@@ -112,6 +118,17 @@ pub struct ParkedStream {
     pub message: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceStatus {
+    /// The source's name.
+    pub name: String,
+    /// Its replication slot.
+    pub slot: String,
+    /// How much log the server keeps for the slot, in whole mebibytes, such as `12Mi`.
+    pub retained_wal: String,
+}
+
 macro_rules! reasons {
     ($($name:ident)*) => {
         /// The `reason` of a condition or an Event. The manual gives the remedy for each.
@@ -129,10 +146,11 @@ macro_rules! reasons {
 }
 
 reasons! {
-    Streaming Suspended Starting
+    Streaming Backfilling Suspended Starting
     InvalidSpec PipelineNotFound PipelineInvalid ConfigTooLarge ApplyFailed
     ImagePullFailed Unschedulable Crashing OutOfMemory PodNotCreated PodStuck ProcessorSilent
     SecretMissing BadSetting AuthFailed Unreachable ServerRefuses NoJsonCommands EvictionPolicy ReplicaBehind Superseded
+    SourceUnfit TableUnfit TableNotFound ColumnMissing
     NoJob AmbiguousTable OwnedByAnother DeadLettersFull
     RecordsRejected StaleKeys JobsNotReady
     Releasing ReleaseFailed
@@ -142,20 +160,31 @@ impl Reason {
     pub fn phase(self) -> Phase {
         match self {
             Reason::Streaming => Phase::Streaming,
+            Reason::Backfilling => Phase::Backfilling,
             Reason::Suspended => Phase::Suspended,
             Reason::InvalidSpec => Phase::Invalid,
-            Reason::AmbiguousTable | Reason::OwnedByAnother | Reason::DeadLettersFull => Phase::Parked,
+            Reason::AmbiguousTable | Reason::OwnedByAnother | Reason::DeadLettersFull | Reason::TableUnfit => {
+                Phase::Parked
+            }
             _ => Phase::Pending,
         }
     }
 
     /// Whether someone must act. Otherwise waiting may be enough, as for a Secret that is still to be applied.
     pub fn stalls(self) -> bool {
-        use Reason::{ApplyFailed, BadSetting, ConfigTooLarge, EvictionPolicy, NoJsonCommands, PipelineInvalid};
+        use Reason::{
+            ApplyFailed, BadSetting, ConfigTooLarge, EvictionPolicy, NoJsonCommands, PipelineInvalid, SourceUnfit,
+        };
         matches!(self.phase(), Phase::Invalid | Phase::Parked)
             || matches!(
                 self,
-                PipelineInvalid | ConfigTooLarge | ApplyFailed | BadSetting | NoJsonCommands | EvictionPolicy
+                PipelineInvalid
+                    | ConfigTooLarge
+                    | ApplyFailed
+                    | BadSetting
+                    | NoJsonCommands
+                    | EvictionPolicy
+                    | SourceUnfit
             )
     }
 }

@@ -2,12 +2,14 @@
 
 use redis::Cmd;
 
-use crate::engine::{Action, Expiry, Write};
+use crate::engine::{Action, Expiry, Retraction, Write};
 use crate::record::{Object, Value, spell};
+use crate::spec::DataType;
 
 const MERGE_IF_THERE: &str =
     "if redis.call('EXISTS', KEYS[1]) == 1 then return redis.call('JSON.MERGE', KEYS[1], '$', ARGV[1]) end";
 const KEEP_ONLY_FIELDS: &str = include_str!("keep_only_fields.lua");
+const RETRACT: &str = include_str!("retract.lua");
 const SPLICE: &str = concat!(include_str!("members.lua"), include_str!("splice.lua"));
 const PRUNE: &str = concat!(include_str!("members.lua"), include_str!("prune.lua"));
 
@@ -25,6 +27,7 @@ impl Speller {
         match write.action {
             Action::Keep => {}
             Action::DeleteKey => emit(self.start("DEL", key)),
+            Action::Retract(retraction) => emit(self.retract(key, write.data_type, retraction)),
             Action::HashMerge(fields) => {
                 self.set_fields(key, fields, emit);
                 if fields.values().any(Value::is_null) {
@@ -77,6 +80,30 @@ impl Speller {
             Expiry::Unchanged => {}
             Expiry::Never => emit(self.start("PERSIST", key)),
             Expiry::Seconds(seconds) => emit(self.start("EXPIRE", key).arg(seconds)),
+        }
+    }
+
+    /// The key may have the new definition's type by now, and is then left alone.
+    fn retract(&mut self, key: &str, data_type: DataType, retraction: Retraction) -> &mut Cmd {
+        let (type_name, removal) = match data_type {
+            DataType::Hash => ("hash", "HDEL"),
+            DataType::Json => ("ReJSON-RL", ""),
+            DataType::String => ("string", ""),
+            DataType::Set => ("set", "SREM"),
+            DataType::SortedSet => ("zset", "ZREM"),
+            DataType::Stream => ("stream", ""),
+        };
+        match retraction {
+            Retraction::Key => self.script(RETRACT, key).arg(type_name).arg("DEL"),
+            Retraction::Member(member) => self.script(RETRACT, key).arg(type_name).arg(removal).arg(member),
+            Retraction::Fields(nulls) if data_type == DataType::Json => {
+                self.script(PRUNE, key);
+                self.spelled(|text| spell::push_json(nulls.into(), text)).arg("retract")
+            }
+            Retraction::Fields(nulls) => {
+                self.script(RETRACT, key).arg(type_name).arg(removal);
+                self.names(nulls, Value::is_null)
+            }
         }
     }
 

@@ -9,7 +9,11 @@ mod generated;
 mod import;
 mod monitoring;
 mod node;
+mod node_postgres;
 mod node_trouble;
+mod postgres_backfill;
+mod postgres_hazards;
+mod postgres_setup;
 mod properties;
 mod scenarios;
 mod servers;
@@ -27,6 +31,10 @@ fn main() -> ExitCode {
     let suites = [
         node::tests,
         node_trouble::tests,
+        node_postgres::tests,
+        postgres_hazards::tests,
+        postgres_backfill::tests,
+        postgres_setup::tests,
         controller::tests,
         chart::tests,
         monitoring::tests,

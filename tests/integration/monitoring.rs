@@ -2,11 +2,12 @@
 
 use crate::support::kube::ApiServer;
 use crate::support::pipeline::{Folder, send};
+use crate::support::postgres::{Postgres, table_of};
 use crate::support::process::{Run, http_get, program};
 use crate::support::redis::Redis;
 use crate::support::{Json, Need, assert_has, free_port, in_repo, json, read, suite, wait_for, yaml};
 
-suite!(Need::Programs(&["prometheus", "redis-server", "etcd", "kube-apiserver", "kubectl"]);
+suite!(Need::Programs(&["prometheus", "redis-server", "postgres", "etcd", "kube-apiserver", "kubectl"]);
     every_query_finds_real_metrics,
     logs_can_be_json,
 );
@@ -16,7 +17,10 @@ fn every_query_finds_real_metrics() {
     let operator = kube.start_operator(&[]);
     kube.kubectl(&["apply", "-f", "config/examples"]).run().ok();
     let twins = ["regex:a.", "regex:.b"].map(|table| json!({"source": {"table": table}}));
-    let folder = Folder::new(&redis, &redis, &json!({}), &twins);
+    let database = Postgres::start();
+    database.sql(&table_of("slow", 10_000));
+    let source = database.config(&json!({"backfill_rows_per_second": 1}))["sources"]["shop"].take();
+    let folder = Folder::new(&redis, &redis, &json!({"sources": {"db": source}}), &twins);
     let processor = folder.start(&[]);
     send(&redis, [json!({"table": "odd \"name\"\\", "c": {"id": 1}}), json!({"table": "ab", "c": {"id": 1}})]);
 

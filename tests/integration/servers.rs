@@ -1,9 +1,9 @@
 //! A bad server rejects nothing: the processor says why it waits, and goes on when it can.
 
 use crate::support::pipeline::{Folder, Processor, assert_ledger, ledger_job, send, send_ledger};
-use crate::support::process::{Run, program};
+use crate::support::process::Run;
 use crate::support::redis::Redis;
-use crate::support::{REDIS, assert_has, free_port, json, suite, wait_until, yaml};
+use crate::support::{REDIS, assert_has, certificates, free_port, json, suite, wait_until, yaml};
 
 suite!(REDIS;
     a_target_that_is_down_is_waited_for,
@@ -171,22 +171,9 @@ fn references_are_filled_in_and_read_again() {
 }
 
 fn tls_with_a_client_certificate() {
-    let certificates = Folder::empty();
+    let certificates = certificates("own");
     let file = |name: &str| format!("{}/{name}", certificates.path());
-    let make = |name: &str, more: &[&str]| {
-        let (key, certificate, subject) =
-            (file(&format!("{name}.key")), file(&format!("{name}.crt")), format!("/CN={name}"));
-        let request =
-            ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-config", "/dev/null"];
-        program("openssl", &request)
-            .args(["-keyout", &key, "-out", &certificate, "-subj", &subject])
-            .args(more)
-            .run()
-            .ok();
-    };
-    ["ca", "stranger"].iter().for_each(|name| make(name, &["-addext", "basicConstraints=critical,CA:TRUE"]));
     let (ca, port) = (file("ca.crt"), free_port().to_string());
-    make("own", &["-CA", &ca, "-CAkey", &file("ca.key"), "-addext", "subjectAltName=IP:127.0.0.1"]);
     let settings = [
         "--tls-port",
         &port,

@@ -50,6 +50,18 @@ fn each_setting_of_rdi_is_honoured_noted_or_refused() {
             "targets: {target: {connection: {cert: a, key: b, key_password: c}}}",
             "error: targets.target.connection.key_password",
         ),
+        (
+            "sources: {shop: {type: cdc, connection: {type: postgresql}}}",
+            "sources.shop.connection.database: this field is required",
+        ),
+        (
+            "sources: {shop: {type: cdc, connection: {type: postgresql}, advanced: {source: {time.precision.mode: connect}}}}",
+            "time.precision.mode: this property is not supported",
+        ),
+        (
+            "sources: {shop: {type: cdc, connection: {type: postgresql}, advanced: {source: {slot.name: a-b}}}}",
+            "lower-case letters",
+        ),
         ("secret-providers: {vault: {type: vault}}", "error: secret-providers"),
     ];
     for (settings, words) in cases {

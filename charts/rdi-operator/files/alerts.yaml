@@ -25,6 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The job {{ $labels.namespace }}/{{ $labels.rdi_job }} is more than a minute behind"
+      - alert: RdiRetainsWal
+        expr: max by (namespace, pipeline, slot) (rdi_retained_wal_bytes) > 2147483648
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "PostgreSQL keeps over 2 GiB of WAL for the slot {{ $labels.slot }}"
       - alert: RdiOperatorDown
         expr: (sum(rdi_operator_leader) or vector(0)) < 1
         for: 5m

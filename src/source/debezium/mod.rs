@@ -98,16 +98,7 @@ impl Decoder {
             None if code == "t" => return Ok(Event::Truncate(table)),
             None => return Err(fail("the event's `op` is none of r, c, u, d, t and m")),
         };
-        let empty = Change {
-            op,
-            table,
-            key: None,
-            before: None,
-            after: None,
-            old_row: OldRow::Complete,
-            vanished: &[],
-            position,
-        };
+        let empty = Change::empty(op, table, position);
         let change = key.and_then(|key| self.fill(empty, Part::unwrap(key), value, arena));
         change.map(Event::Change).map_err(|reason| fail(&reason))
     }

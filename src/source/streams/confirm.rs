@@ -6,7 +6,7 @@ use crate::record::Position;
 use crate::server::{Trouble, keys};
 
 const CONFIRM: &str = include_str!("confirm.lua");
-const MAX_REASON_BYTES: usize = 2000;
+pub const MAX_REASON_BYTES: usize = 2000;
 
 pub struct Confirmation<'a> {
     pub stream: &'a str,

@@ -13,9 +13,10 @@ use redis::Value;
 
 use crate::record::Position;
 use crate::server::keys::{self, Keys};
-use crate::server::{Server, Trouble};
+use crate::server::{Secrets, Server, Trouble};
 use crate::spec::status::Reason;
-pub use confirm::{Confirmation, DeadLetter};
+use crate::spec::{Declared, PipelineSpec};
+pub use confirm::{Confirmation, DeadLetter, MAX_REASON_BYTES};
 pub use discovery::Discovery;
 pub use ownership::{Claim, Reader};
 
@@ -32,6 +33,15 @@ pub struct Streams {
 }
 
 impl Streams {
+    pub fn connect(pipeline: &Declared<PipelineSpec>, secrets: &Secrets) -> Result<Streams, Trouble> {
+        let server = Server::connect(
+            "the state server",
+            &pipeline.spec.state_connection().cloned().unwrap_or_default(),
+            secrets,
+        )?;
+        Ok(Streams { server, keys: Keys { identity: pipeline.identity() } })
+    }
+
     /// Streams are data, and a server that may evict any key would lose them in silence.
     pub fn refuse_eviction(&mut self) -> Result<(), Trouble> {
         // Managed servers often forbid CONFIG, and still tell the policy here.

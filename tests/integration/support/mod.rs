@@ -1,6 +1,7 @@
 pub mod cluster;
 pub mod kube;
 pub mod pipeline;
+pub mod postgres;
 pub mod process;
 pub mod redis;
 
@@ -125,4 +126,20 @@ pub fn wait_until(what: &str, holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+/// A folder with `ca.crt`, `stranger.crt`, and `own.crt` with `own.key`, which the first has signed for 127.0.0.1.
+pub fn certificates(common_name: &str) -> pipeline::Folder {
+    use process::Run;
+    let folder = pipeline::Folder::empty();
+    let make = |name: &str, subject: &str, more: &[&str]| {
+        let request =
+            ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-config", "/dev/null"];
+        let files =
+            ["-keyout", &format!("{name}.key"), "-out", &format!("{name}.crt"), "-subj", &format!("/CN={subject}")];
+        process::program("openssl", &request).args(files).args(more).current_dir(folder.path()).run().ok();
+    };
+    ["ca", "stranger"].iter().for_each(|name| make(name, name, &["-addext", "basicConstraints=critical,CA:TRUE"]));
+    make("own", common_name, &["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]);
+    folder
 }

@@ -84,6 +84,12 @@ impl Background {
         wait_for("a process to exit", || self.child.try_wait().unwrap(), Option::is_some).unwrap().code().unwrap_or(-1)
     }
 
+    pub fn peak_memory_in_megabytes(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() >> 10
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.log.path()).unwrap()
     }

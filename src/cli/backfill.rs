@@ -1,0 +1,34 @@
+use std::io::{self, Write};
+
+use anyhow::ensure;
+
+use super::Finding;
+use super::input::PipelineArgs;
+use crate::processor::native::progress::{is_named, request_backfill};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// As `table` or `schema.table`; may be repeated [default: all]
+    #[arg(long = "table", value_name = "NAME")]
+    tables: Vec<String>,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
+    let Some(definition) = args.pipeline.load_valid(&mut io::stderr())? else { return Ok(Finding::Wrong) };
+    let pipeline = &definition.pipeline;
+    ensure!(
+        pipeline.spec.native_sources().next().is_some(),
+        "the pipeline reads no database itself; have Debezium take a snapshot"
+    );
+    let requested = request_backfill(pipeline, &args.pipeline.secrets(), &args.tables)?;
+    requested.iter().try_for_each(|table| writeln!(io::stdout(), "{table} will be read again"))?;
+    let unknown: Vec<_> =
+        args.tables.iter().filter(|given| !requested.iter().any(|table| is_named(given, table))).collect();
+    unknown.iter().for_each(|table| eprintln!("error: the pipeline follows no table named {table}"));
+    if requested.is_empty() && unknown.is_empty() {
+        eprintln!("error: the pipeline follows no table yet; run it first");
+    }
+    Ok(Finding::wrong_if(requested.is_empty() || !unknown.is_empty()))
+}

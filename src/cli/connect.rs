@@ -1,0 +1,94 @@
+//! `validate --connect`: looks at a pipeline's servers and tables, and changes nothing.
+
+use std::io::{self, Write};
+
+use super::problems::Totals;
+use crate::engine::{self, Engine, JobId};
+use crate::processor::native::inspect::Inspector;
+use crate::server::{Secrets, Server, Trouble};
+use crate::source::postgres::{Database, Fault, Faults, Names};
+use crate::source::streams::Streams;
+use crate::spec::{Definition, JobSource, Severity};
+use crate::target::Target;
+
+pub(super) struct Check<'c, W> {
+    pub secrets: &'c Secrets,
+    pub totals: &'c mut Totals,
+    pub out: &'c mut W,
+}
+
+impl<W: Write> Check<'_, W> {
+    pub fn pipeline(&mut self, definition: &Definition) -> io::Result<()> {
+        let (engine, verdict) = engine::compile(definition);
+        if verdict.pipeline.has_errors() {
+            return Ok(());
+        }
+        let (pipeline, spec) = (&definition.pipeline, &definition.pipeline.spec);
+        let state = Streams::connect(pipeline, self.secrets)
+            .and_then(|mut state| if spec.has_external_source() { state.refuse_eviction() } else { Ok(()) });
+        self.trouble(state)?;
+        for (index, (name, target)) in spec.targets.iter().enumerate() {
+            let server = Server::connect(
+                &format!("the target named {name}"),
+                &target.connection.clone().unwrap_or_default(),
+                self.secrets,
+            );
+            let target = server.and_then(|server| Target::new(server, index, None));
+            self.trouble(
+                target.and_then(|mut target| if engine.writes_json_to(index) { target.require_json() } else { Ok(()) }),
+            )?;
+        }
+        let mut fed = Some(Vec::new()).filter(|_| !spec.has_external_source());
+        for (source, _) in spec.native_sources() {
+            let found = self.source(definition, &engine, source)?;
+            fed = fed.zip(found).map(|(fed, found)| [fed, found].concat());
+        }
+        for job in
+            definition.jobs.iter().filter(|job| !job.spec.source.as_ref().is_some_and(JobSource::selects_the_rest))
+        {
+            if engine.job_named(&job.name).zip(fed.as_ref()).is_some_and(|(job, fed)| !fed.contains(&job)) {
+                self.say(Severity::Error, &job.label(), "no source has a table that this job selects")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the jobs that have a table in it, if it could be looked at.
+    fn source(&mut self, definition: &Definition, engine: &Engine, source: &str) -> io::Result<Option<Vec<JobId>>> {
+        let Some(capture) = &definition.pipeline.spec.capture_of(source) else { return Ok(None) };
+        let names = &Names::of(&definition.pipeline.identity(), source, capture);
+        let inspected = Database::connect(source, capture, self.secrets).and_then(|database| {
+            let inspector = Inspector { database: &database, capture, names, engine };
+            let found = inspector.server()?;
+            Ok((inspector.tables(&found.server, found.publication.as_ref())?, found.faults))
+        });
+        let Some((tables, faults)) = self.trouble(inspected)? else { return Ok(None) };
+        self.faults(&format!("sources.{source}"), &faults)?;
+        for table in &tables {
+            let name = engine.name_of(table.job);
+            let label = definition.jobs.iter().find(|job| job.name == name).map_or(name.to_owned(), |job| job.label());
+            self.faults(&label, &table.faults)?;
+        }
+        Ok(Some(tables.iter().map(|table| table.job).collect()))
+    }
+
+    fn faults(&mut self, place: &str, faults: &Faults) -> io::Result<()> {
+        let errors = faults.errors.iter().chain(&faults.missing_columns).map(|fault| (Severity::Error, fault));
+        for (severity, Fault { message, sql }) in
+            errors.chain(faults.warnings.iter().map(|fault| (Severity::Warning, fault)))
+        {
+            self.say(severity, place, message)?;
+            sql.iter().try_for_each(|sql| writeln!(self.out, "    {sql};"))?;
+        }
+        Ok(())
+    }
+
+    fn trouble<T>(&mut self, result: Result<T, Trouble>) -> io::Result<Option<T>> {
+        result.map(Some).or_else(|trouble| self.say(Severity::Error, "connect", &trouble.message).map(|()| None))
+    }
+
+    fn say(&mut self, severity: Severity, place: &str, message: &str) -> io::Result<()> {
+        *if severity == Severity::Error { &mut self.totals.errors } else { &mut self.totals.warnings } += 1;
+        writeln!(self.out, "{place}: {severity}: {message}")
+    }
+}

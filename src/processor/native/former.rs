@@ -1,0 +1,49 @@
+//! An earlier recipe of a table, compiled so that it can say what it wrote of a row.
+
+use super::progress::Recipe;
+use crate::engine::{self, Engine, JobId};
+use crate::record::{Arena, Change, Object, OldRow, Op, Value};
+
+pub(super) struct Former {
+    pub engine: Engine,
+    pub job: JobId,
+    key: Vec<String>,
+    /// Each column's name then, and its name now if it still exists.
+    columns: Vec<(String, Option<String>)>,
+}
+
+impl Former {
+    /// `None` if it cannot run any more, as when its target is gone.
+    pub fn compile(recipe: &Recipe, now: &Recipe, engine: &Engine) -> Option<Former> {
+        let (engine, job) = engine::compile_shape(&recipe.shape, &engine.settings)?;
+        let name_now =
+            |number| now.columns.iter().find(|(other, ..)| *other == number).map(|(_, name, _)| name.clone());
+        let columns = recipe.columns.iter().map(|(number, name, _)| (name.clone(), name_now(*number)));
+        Some(Former { engine, job, key: recipe.key.clone(), columns: columns.collect() })
+    }
+
+    /// The change that would have put the row where it was before `change`, under the columns of that time. A column
+    /// that has been dropped is null, which still names its field.
+    pub fn as_it_was<'a>(&'a self, change: &Change<'a>, arena: &'a Arena) -> Change<'a> {
+        let (row, key) = (change.before.or(change.after).unwrap_or_default(), change.key.unwrap_or_default());
+        let value_of = |then: &str, now: Option<&str>| {
+            [now.unwrap_or(then), then].iter().find_map(|name| row.get(name).or(key.get(name)))
+        };
+        let known =
+            self.columns.iter().filter_map(|(then, now)| Some((then.as_str(), value_of(then, now.as_deref())?)));
+        let known = Object::collect(known, arena);
+        let key = self
+            .key
+            .iter()
+            .map(|name| Some((name.as_str(), known.get(name).or(key.get(name))?)))
+            .collect::<Option<Vec<_>>>();
+        let key = key.map(|columns| Object::collect(columns, arena));
+        let names = self.columns.iter().map(|(then, _)| then.as_str());
+        if change.op == Op::Delete && change.old_row == OldRow::KeyOnly {
+            let unsent: Vec<_> = names.filter(|name| known.get(name).is_none()).collect();
+            return Change { key, before: Some(known), vanished: arena.alloc_slice_copy(&unsent), ..*change };
+        }
+        let row = Object::collect(names.map(|name| (name, Value::from(known.get(name)))), arena);
+        Change { key, after: Some(row), ..Change::empty(Op::Snapshot, change.table, change.position) }
+    }
+}

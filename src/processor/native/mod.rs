@@ -1,0 +1,34 @@
+//! The worker for one database: its log and its backfills, in one order.
+
+mod attach;
+mod backfill;
+mod former;
+pub mod inspect;
+mod plan;
+pub mod progress;
+mod session;
+mod settle;
+mod survey;
+mod tables;
+
+use super::retry::Post;
+use crate::server::Trouble;
+use crate::spec::Capture;
+use session::Session;
+
+/// What lasts from one session to the next.
+struct Worker<'w> {
+    post: &'w Post<'w>,
+    source: &'w str,
+    capture: Capture,
+    /// See [`Reader::process`](crate::source::streams::Reader).
+    process: Option<u64>,
+    /// Whether tables have been looked at since the process started.
+    has_planned: bool,
+}
+
+pub(super) fn run(post: &Post, source: &str) -> Result<(), Trouble> {
+    let Some(capture) = post.definition.pipeline.spec.capture_of(source) else { return Ok(()) };
+    let mut worker = Worker { post, source, capture, process: None, has_planned: false };
+    post.keep_running(|| Session::open(&mut worker)?.run())
+}

@@ -1,0 +1,190 @@
+//! What a database source keeps in `state`. It is a stored format: see docs/architecture.md.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::Position;
+use crate::server::keys;
+use crate::server::{Secrets, Trouble};
+use crate::source::postgres::Cursor;
+use crate::source::streams::Streams;
+use crate::spec::status::Reason;
+use crate::spec::{Declared, Json, PipelineSpec};
+
+const SAVE: &str = include_str!("save.lua");
+const TABLE_PREFIX: &str = "table:";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Progress {
+    pub log: LogProgress,
+    /// By the table's quoted name.
+    pub tables: BTreeMap<String, TableProgress>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogProgress {
+    /// What the positions are positions in.
+    pub origin: Option<Origin>,
+    /// Reading starts here. The slot is never told more than this.
+    pub confirmed: u64,
+    /// The last change that is dealt with.
+    pub position: (u64, u64),
+    /// What the source has made, each with the identifier of its database.
+    pub made_slots: Vec<(String, String)>,
+    pub made_publications: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub database: String,
+    pub slot: String,
+    pub publication: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TableProgress {
+    pub schema: String,
+    pub name: String,
+    pub oid: u32,
+    pub recipe: Recipe,
+    /// Earlier recipes whose writes may still be there, oldest first.
+    pub formers: Vec<Recipe>,
+    /// The backfill that is under way.
+    pub pass: Option<Pass>,
+    /// Whether another is to start.
+    pub is_wanted: bool,
+    pub has_loaded: bool,
+    /// Whether something was taken back that a newer row may have written too.
+    pub has_displaced: bool,
+    /// The stream outputs that have had every row.
+    pub appended: Vec<String>,
+    /// The last values of the backfill annotation on the pipeline and on the job.
+    pub requests: [Option<String>; 2],
+    pub partitions: Vec<u32>,
+    /// `None` while its changes are not followed.
+    pub membership: Option<u32>,
+    /// It is read again once every transaction before this one has ended.
+    pub reread_after: Option<u64>,
+}
+
+/// All that decides what is written of a table's rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recipe {
+    pub job: String,
+    pub shape: Json,
+    /// The number, the name and the type of each column.
+    pub columns: Vec<(i16, String, String)>,
+    pub key: Vec<String>,
+    /// The source's settings, and the targets' addresses.
+    pub settings: Json,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pass {
+    pub cursor: Option<Cursor>,
+    pub cursor_basis: String,
+    pub rows: u64,
+    pub estimate: u64,
+    /// The stream outputs that it appends to.
+    pub appends: Vec<String>,
+    /// How many of the formers it takes back from the first row on.
+    pub formers: usize,
+}
+
+impl LogProgress {
+    pub fn position(&self) -> Position {
+        Position { offset: self.position.0, sequence: self.position.1 }
+    }
+}
+
+impl Progress {
+    pub fn load(state: &mut Streams, source: &str) -> Result<Progress, Trouble> {
+        let key = state.keys.progress(source);
+        let mut progress = Progress::default();
+        for (field, text) in state.server.query::<Vec<(String, String)>>(&redis::Cmd::hgetall(&key))? {
+            let read = match field.strip_prefix(TABLE_PREFIX) {
+                Some(table) => {
+                    serde_json::from_str(&text).map(|stored| drop(progress.tables.insert(table.to_owned(), stored)))
+                }
+                None if field == "log" => serde_json::from_str(&text).map(|log| progress.log = log),
+                None => Ok(()),
+            };
+            let damaged = |_| {
+                state
+                    .server
+                    .complain(Reason::BadSetting, &format!("{key} is damaged; delete it to load everything again"))
+            };
+            read.map_err(damaged)?;
+        }
+        Ok(progress)
+    }
+}
+
+/// Changes to `state` that are made together, and only by the source's present reader.
+#[derive(Default)]
+pub(super) struct Changes(Vec<Vec<String>>);
+
+impl Changes {
+    pub fn add<const N: usize>(&mut self, command: [&str; N]) -> &mut Vec<String> {
+        self.0.push_mut(command.map(str::to_owned).into())
+    }
+
+    /// Stores what differs between `saved` and `progress`, and makes the two equal.
+    pub fn record(&mut self, progress: &Progress, saved: &mut Progress, key: &str) {
+        fn text(value: &impl Serialize) -> String {
+            serde_json::json!(value).to_string()
+        }
+        if progress.log != saved.log {
+            self.add(["HSET", key, "log", &text(&progress.log)]);
+            saved.log = progress.log.clone();
+        }
+        for (name, table) in &progress.tables {
+            if saved.tables.get(name) != Some(table) {
+                self.add(["HSET", key, &format!("{TABLE_PREFIX}{name}"), &text(table)]);
+                saved.tables.insert(name.clone(), table.clone());
+            }
+        }
+    }
+
+    /// Gives false if another reader has the partition.
+    pub fn commit(self, state: &mut Streams, partition: &str, token: &str) -> Result<bool, Trouble> {
+        if self.0.is_empty() {
+            return Ok(true);
+        }
+        let mut script = redis::cmd("EVAL");
+        script.arg((SAVE, 1 + self.0.len(), keys::owner(partition)));
+        self.0.iter().fold(&mut script, |script, command| script.arg(&command[1]));
+        state.server.query(script.arg(token).arg(serde_json::json!(self.0).to_string()))
+    }
+}
+
+/// Asks for tables to be read again, by `schema.table` or `table`, or for all. Gives their names. The processor takes
+/// the requests up when it next looks, also after a restart.
+pub fn request_backfill(
+    pipeline: &Declared<PipelineSpec>,
+    secrets: &Secrets,
+    wanted: &[String],
+) -> Result<Vec<String>, Trouble> {
+    let mut state = Streams::connect(pipeline, secrets)?;
+    let mut names = Vec::new();
+    for (source, _) in pipeline.spec.native_sources() {
+        for (quoted, table) in Progress::load(&mut state, source)?.tables {
+            let name = format!("{}.{}", table.schema, table.name);
+            if table.membership.is_some() && (wanted.is_empty() || wanted.iter().any(|given| is_named(given, &name))) {
+                state.server.query::<()>(&redis::Cmd::sadd(state.keys.backfills(source), quoted))?;
+                names.push(name);
+            }
+        }
+    }
+    Ok(names)
+}
+
+pub fn is_named(given: &str, schema_and_table: &str) -> bool {
+    let table = schema_and_table.split_once('.').map_or("", |(_, table)| table);
+    [schema_and_table, table].iter().any(|name| crate::record::same_but_for_case(name, given))
+}

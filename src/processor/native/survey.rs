@@ -1,0 +1,96 @@
+//! A source's regular chores: moving the slot on, taking requests, and reporting.
+
+use super::Worker;
+use super::progress::Changes;
+use super::session::Session;
+use crate::processor::report::{BackfillReport, SourceReport, StreamReport};
+use crate::server::{Trouble, keys};
+use crate::source::postgres::{Lsn, Names, Slot};
+
+/// Made before anything else is tried, since the log piles up just when something else fails.
+pub(super) fn report_stopped(worker: &Worker, names: &Names, slot: Option<&Slot>) {
+    let mut report = worker.post.report.lock();
+    let source = report.sources.entry(worker.source.to_owned()).or_default();
+    (source.slot, source.retained_wal_bytes) = (names.slot.clone(), slot.map_or(0, |slot| slot.retained_bytes));
+    let now = jiff::Timestamp::now().as_millisecond().unsigned_abs();
+    report.streams.iter_mut().for_each(|stream| stream.waiting_since = stream.waiting_since.or(Some(now)));
+}
+
+impl Session<'_, '_> {
+    pub(super) fn survey(&mut self) -> Result<(), Trouble> {
+        self.state.stay_alive(&self.reader)?;
+        let snapshot = self.database.snapshot()?;
+        self.note_oldest_transaction(snapshot.oldest_running);
+        if let Some(log) = &mut self.log {
+            log.is_seen_by(&snapshot);
+            self.progress.log.confirmed = log.restart_point().as_u64();
+        }
+        let (mut changes, requests) = (Changes::default(), self.state.keys.backfills(self.worker.source));
+        for name in self.state.server.query::<Vec<String>>(&redis::Cmd::smembers(&requests))? {
+            self.progress.tables.get_mut(&name).into_iter().for_each(|known| known.is_wanted = true);
+            changes.add(["SREM", &requests, &name]);
+        }
+        // Saved first, so that a slot that is ahead of the saved progress always means that someone else has moved it.
+        self.save(changes)?;
+        self.log.iter().for_each(|log| log.confirm(Lsn(self.progress.log.confirmed)));
+        self.report()?;
+        self.targets.iter_mut().try_for_each(|target| target.server.query(&redis::cmd("PING")))
+    }
+
+    fn report(&mut self) -> Result<(), Trouble> {
+        let (post, source) = (self.worker.post, self.worker.source);
+        let stream = |schema: &str, table: &str, job| StreamReport {
+            name: self.state.keys.table_stream(source, schema, table),
+            job: post.engine.name_of(job).to_owned(),
+            table: Some(format!("{schema}.{table}")),
+            ..StreamReport::default()
+        };
+        let followed = self.tables.values().map(|live| {
+            let known = self.progress.tables.get(&live.name).filter(|known| known.is_due());
+            StreamReport {
+                waiting_since: self.waiting_since,
+                backfill: known.map(|known| BackfillReport { percent: known.percent(), is_first: !known.has_loaded }),
+                warnings: live.warnings.iter().map(ToString::to_string).collect(),
+                missing_columns: live.missing.iter().map(ToString::to_string).collect(),
+                ..stream(&live.tracked.table.schema, &live.tracked.table.name, live.job)
+            }
+        });
+        let blocked = self
+            .blocked
+            .iter()
+            .map(|one| StreamReport { parked: Some(one.why.clone()), ..stream(&one.table.0, &one.table.1, one.job) });
+        let mut streams: Vec<_> = followed.chain(blocked).collect();
+        let lengths = self.state.lengths(streams.iter().map(|stream| keys::dead_letters(&stream.name)))?;
+        streams.iter_mut().zip(lengths).for_each(|(stream, length)| stream.dead_letters = length);
+        let own = SourceReport {
+            slot: self.names.slot.clone(),
+            retained_wal_bytes: self.database.slot(&self.names.slot)?.map_or(0, |slot| slot.retained_bytes),
+            warnings: self.server_warnings.iter().map(ToString::to_string).collect(),
+        };
+
+        let mut report = post.report.lock();
+        let notices = |streams: &[StreamReport], source: Option<&SourceReport>| -> Vec<String> {
+            let of_stream = |one: &StreamReport| {
+                [
+                    one.parked.iter().map(ToString::to_string).collect(),
+                    one.warnings.clone(),
+                    one.missing_columns.clone(),
+                ]
+                .concat()
+            };
+            streams
+                .iter()
+                .flat_map(of_stream)
+                .chain(source.into_iter().flat_map(|source| source.warnings.clone()))
+                .collect()
+        };
+        let told = notices(&report.streams, report.sources.get(source));
+        notices(&streams, Some(&own))
+            .iter()
+            .filter(|notice| !told.contains(notice))
+            .for_each(|notice| tracing::warn!(source, "{notice}"));
+        report.streams = streams;
+        report.sources.insert(source.to_owned(), own);
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! What the catalogs say. No query here takes a lock on a table, so a long `ALTER TABLE` holds up nothing.
+
+use postgres_protocol::escape::escape_identifier;
+use serde::Deserialize;
+
+use super::Database;
+use crate::server::Trouble;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Server {
+    pub version: u32,
+    pub wal_level: String,
+    pub is_standby: bool,
+    /// Quoted as SQL needs it.
+    pub user: String,
+    pub may_replicate: bool,
+    pub free_slots: i64,
+    pub keeps_unlimited_wal: bool,
+    pub database: String,
+    /// Tells this database from every other, also on a server that was made anew.
+    pub identifier: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Listed {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Table {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+    pub is_partitioned: bool,
+    pub may_use_schema: bool,
+    pub has_row_security: bool,
+    pub is_owned: bool,
+    /// The primary key, or else the index that is the replica identity.
+    pub unique_key: Vec<String>,
+    pub columns: Vec<Column>,
+    /// The partitions that hold rows, or else the table itself.
+    pub leaves: Vec<Leaf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Column {
+    pub number: i16,
+    pub name: String,
+    pub type_oid: u32,
+    pub type_modifier: i32,
+    pub is_generated: bool,
+    pub may_select: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Leaf {
+    pub oid: u32,
+    /// Quoted as SQL needs it.
+    pub name: String,
+    pub is_logged: bool,
+    pub sends_full_rows: bool,
+    /// The columns that a delete sends, unless it sends all.
+    pub identity: Vec<String>,
+    /// Changes when the rows are rewritten.
+    pub file: Option<u32>,
+}
+
+impl Table {
+    /// Names the table in SQL, and in what is stored.
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", escape_identifier(&self.schema), escape_identifier(&self.name))
+    }
+
+    /// Without the tables that inherit from it, which the log keeps apart too.
+    pub(super) fn alone(&self) -> String {
+        format!("{}{}", if self.is_partitioned { "" } else { "ONLY " }, self.quoted())
+    }
+}
+
+impl std::fmt::Display for Table {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}.{}", self.schema, self.name)
+    }
+}
+
+impl Database {
+    pub fn server(&self) -> Result<Server, Trouble> {
+        self.ask(include_str!("server.sql"), &[])
+    }
+
+    /// Every table that is neither a partition, nor PostgreSQL's or an extension's own.
+    pub fn list_tables(&self) -> Result<Vec<Listed>, Trouble> {
+        let sql = "SELECT coalesce(json_agg(json_build_object('oid', c.oid::int8, 'schema', nspname, 'name', relname)), '[]')::text
+            FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence <> 't'
+              AND nspname NOT IN ('pg_catalog', 'information_schema')
+              AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')";
+        self.ask(sql, &[])
+    }
+
+    pub fn tables(&self, oids: &[u32]) -> Result<Vec<Table>, Trouble> {
+        self.ask(include_str!("tables.sql"), &[&oids])
+    }
+
+    /// This one does take a lock. A table that is locked counts as having rows.
+    pub fn has_rows(&self, leaf: &Leaf) -> bool {
+        let mut is_empty = false;
+        let sql = format!("SELECT pg_relation_size({}) = 0", leaf.oid);
+        self.each_row(&sql, |row| is_empty = row.get(0) == Some("t")).is_err() || !is_empty
+    }
+}

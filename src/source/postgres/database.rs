@@ -1,0 +1,169 @@
+//! A connection for SQL, with a time limit on every wait.
+
+use std::error::Error;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use pgwire_replication::tls::rustls::maybe_upgrade_to_tls;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
+use tokio::runtime::Runtime;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage, SimpleQueryRow};
+
+use super::kinds::Kinds;
+use super::login::{Login, SESSION, Tls};
+use crate::server::{SILENCE_TIMEOUT, Secrets, Trouble};
+use crate::spec::Capture;
+use crate::spec::status::Reason;
+
+/// The server gives up first, so that no query outlives our wait for it. We never queue behind a lock for long, since
+/// the application would queue behind us.
+const LIMITS: &str = "-c statement_timeout=60s -c lock_timeout=2s -c idle_session_timeout=0 -c jit=off";
+pub(super) const SLOW_QUERY_TIMEOUT: Duration = Duration::from_secs(65);
+
+pub struct Database {
+    client: Client,
+    pub(super) login: Login,
+    pub(super) tls: Tls,
+    pub(super) kinds: Kinds,
+    /// Such as `the source shop (db)`.
+    label: String,
+    /// Its thread keeps the log's connection alive while we wait for Redis.
+    pub(super) runtime: Runtime,
+}
+
+pub(super) enum Failure {
+    /// The server refused a statement, and the connection is still good.
+    Refused {
+        code: String,
+        message: String,
+    },
+    Broken(Trouble),
+}
+
+impl Database {
+    pub fn connect(source: &str, capture: &Capture, secrets: &Secrets) -> Result<Database, Trouble> {
+        let label = format!("the source {source} ({})", capture.connection.host.as_deref().unwrap_or_default());
+        let login = Login::resolve(capture, secrets).map_err(|trouble| trouble.of(&label))?;
+        let local =
+            |error| Trouble::new(Reason::BadSetting, format!("a connection cannot be set up: {error}")).of(&label);
+        let tls = login.tls().map_err(local)?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(local)?;
+        let connect = async {
+            let socket =
+                TcpStream::connect((login.host.as_str(), login.port)).await.map_err(|error| unreachable(&error))?;
+            socket.set_nodelay(true).map_err(|error| unreachable(&error))?;
+            // The log's library does TLS for both connections, so that they cannot differ in what they trust.
+            let stream =
+                maybe_upgrade_to_tls(socket, &tls.config, &login.host).await.map_err(|error| unreachable(&error))?;
+            let mut config = tokio_postgres::Config::new();
+            config.user(&login.user).password(&login.password).dbname(&login.database).application_name("rdi");
+            config.options(format!("{SESSION} {LIMITS}")).ssl_mode(tokio_postgres::config::SslMode::Disable);
+            let (client, connection) = config.connect_raw(stream, NoTls).await?;
+            tokio::spawn(connection);
+            Ok(client)
+        };
+        let client = within(&runtime, SILENCE_TIMEOUT, connect).map_err(|failure| failure.into_trouble().of(&label))?;
+        Ok(Database { client, login, tls, kinds: Kinds::default(), label, runtime })
+    }
+
+    /// Whether a Secret or a certificate file has changed since the connection was made.
+    pub fn is_outdated(&self, capture: &Capture, secrets: &Secrets) -> bool {
+        Login::resolve(capture, secrets).is_ok_and(|login| login != self.login)
+    }
+
+    /// Runs a query whose one value is JSON text.
+    pub(super) fn ask<T: DeserializeOwned>(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<T, Trouble> {
+        let query = async {
+            Ok(self
+                .client
+                .query_opt(sql, parameters)
+                .await?
+                .map(|row| row.try_get::<_, Option<String>>(0))
+                .transpose()?)
+        };
+        let text = within(&self.runtime, SILENCE_TIMEOUT, query).map_err(|failure| self.trouble(failure))?.flatten();
+        let unexpected = |error| self.complain(Reason::ServerRefuses, &format!("it gave an unexpected reply: {error}"));
+        serde_json::from_str(text.as_deref().unwrap_or("null")).map_err(unexpected)
+    }
+
+    pub(super) fn execute(&self, sql: &str, timeout: Duration) -> Result<(), Failure> {
+        within(&self.runtime, timeout, async { Ok(self.client.batch_execute(sql).await?) })
+    }
+
+    /// The names of the columns that a query gives.
+    pub(super) fn describe(&self, sql: &str) -> Result<Vec<String>, Failure> {
+        let statement = within(&self.runtime, SILENCE_TIMEOUT, async { Ok(self.client.prepare(sql).await?) })?;
+        Ok(statement.columns().iter().map(|column| column.name().to_owned()).collect())
+    }
+
+    /// Runs statements as one transaction, and hands over each row as text, which is how the log has it too.
+    pub(super) fn each_row(&self, sql: &str, mut take: impl FnMut(SimpleQueryRow)) -> Result<(), Failure> {
+        within(&self.runtime, SLOW_QUERY_TIMEOUT, async {
+            let mut messages = pin!(self.client.simple_query_raw(sql).await?);
+            while let Some(message) = messages.try_next().await? {
+                if let SimpleQueryMessage::Row(row) = message {
+                    take(row);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn trouble(&self, failure: Failure) -> Trouble {
+        failure.into_trouble().of(&self.label)
+    }
+
+    pub fn complain(&self, reason: Reason, message: &str) -> Trouble {
+        Trouble::new(reason, message).of(&self.label)
+    }
+}
+
+pub(super) fn within<T>(
+    runtime: &Runtime,
+    timeout: Duration,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let silent = |_| Failure::Broken(Trouble::new(Reason::Unreachable, "it does not answer"));
+    runtime.block_on(async { tokio::time::timeout(timeout, work).await.map_err(silent)? })
+}
+
+pub(super) fn unreachable(error: &dyn Error) -> Failure {
+    let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
+    Failure::Broken(Trouble::new(Reason::Unreachable, format!("it cannot be reached: {error}{cause}")))
+}
+
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Failure {
+        match error.as_db_error() {
+            Some(refusal) => Failure::refused(refusal.code().code(), refusal.message()),
+            None => unreachable(&error),
+        }
+    }
+}
+
+impl Failure {
+    pub fn refused(code: &str, message: &str) -> Failure {
+        // Errors of these classes quote the values that they are about.
+        let quotes_values = code.starts_with("22") || code.starts_with("P0");
+        let message =
+            if quotes_values { format!("a value cannot be read (SQLSTATE {code})") } else { message.to_owned() };
+        Failure::Refused { code: code.to_owned(), message }
+    }
+
+    pub fn is_lock_timeout(&self) -> bool {
+        matches!(self, Failure::Refused { code, .. } if code == "55P03")
+    }
+
+    fn into_trouble(self) -> Trouble {
+        match self {
+            Failure::Broken(trouble) => trouble,
+            Failure::Refused { code, message } if code.starts_with("28") => Trouble::new(Reason::AuthFailed, message),
+            Failure::Refused { code, message } if code.starts_with("57P") => Trouble::new(Reason::Unreachable, message),
+            Failure::Refused { message, .. } => Trouble::new(Reason::ServerRefuses, format!("it refuses: {message}")),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Sorts column types by how their values are read.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::Database;
+use crate::server::Trouble;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Text,
+    Integer,
+    Float,
+    Boolean,
+    Decimal,
+    Money,
+    Bytes,
+    Json,
+    Hstore,
+    Vector,
+    Point,
+    Date,
+    /// In units of this many microseconds.
+    Time(i64),
+    Timestamp(i64),
+    ZonedTime,
+    ZonedTimestamp,
+    /// RDI leaves out bit strings and intervals, and Debezium leaves out composite values.
+    Dropped,
+    /// With the sign between its items.
+    Array(Box<Kind>, char),
+}
+
+#[derive(Default)]
+pub(super) struct Kinds(RefCell<HashMap<(u32, i32), Kind>>);
+
+#[derive(Deserialize)]
+struct Type {
+    name: String,
+    is_built_in: bool,
+    class: char,
+    /// Of a domain.
+    base: u32,
+    base_modifier: i32,
+    /// Of an array.
+    item: Option<u32>,
+    delimiter: char,
+}
+
+impl Database {
+    pub(super) fn kind_of(&self, oid: u32, modifier: i32) -> Result<Kind, Trouble> {
+        if let Some(kind) = self.kinds.0.borrow().get(&(oid, modifier)) {
+            return Ok(kind.clone());
+        }
+        let sql = "SELECT json_build_object('name', typname, 'is_built_in', typnamespace = 'pg_catalog'::regnamespace,
+            'class', typtype, 'base', typbasetype::int8, 'base_modifier', typtypmod, 'delimiter', typdelim,
+            'item', CASE WHEN typoutput = 'array_out'::regproc THEN typelem::int8 END)::text FROM pg_type WHERE oid = $1";
+        let kind = match self.ask::<Option<Type>>(sql, &[&oid])? {
+            // The log can name a type that has been dropped since.
+            None => Kind::Text,
+            Some(Type { class: 'd', base, base_modifier, .. }) => self.kind_of(base, base_modifier)?,
+            Some(Type { class: 'c', .. }) => Kind::Dropped,
+            Some(Type { item: Some(item), delimiter, .. }) => match self.kind_of(item, -1)? {
+                Kind::Dropped => Kind::Dropped,
+                item => Kind::Array(Box::new(item), delimiter),
+            },
+            Some(Type { class: 'b', name, is_built_in, .. }) => of_base_type(&name, is_built_in, modifier),
+            Some(_) => Kind::Text,
+        };
+        self.kinds.0.borrow_mut().insert((oid, modifier), kind.clone());
+        Ok(kind)
+    }
+}
+
+fn of_base_type(name: &str, is_built_in: bool, modifier: i32) -> Kind {
+    let unit = if (0..=3).contains(&modifier) { 1000 } else { 1 };
+    match name {
+        "hstore" => Kind::Hstore,
+        "vector" | "halfvec" => Kind::Vector,
+        _ if !is_built_in => Kind::Text,
+        "int2" | "int4" | "int8" | "oid" => Kind::Integer,
+        "float4" | "float8" => Kind::Float,
+        "bool" => Kind::Boolean,
+        "bit" if modifier == 1 => Kind::Boolean,
+        "bit" | "varbit" | "interval" => Kind::Dropped,
+        "numeric" => Kind::Decimal,
+        "money" => Kind::Money,
+        "bytea" => Kind::Bytes,
+        "json" | "jsonb" => Kind::Json,
+        "point" => Kind::Point,
+        "date" => Kind::Date,
+        "time" => Kind::Time(unit),
+        "timestamp" => Kind::Timestamp(unit),
+        "timetz" => Kind::ZonedTime,
+        "timestamptz" => Kind::ZonedTimestamp,
+        _ => Kind::Text,
+    }
+}

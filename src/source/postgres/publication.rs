@@ -1,0 +1,100 @@
+//! The publication, which says whose changes the log gives us.
+
+use postgres_protocol::escape::escape_identifier;
+use serde::Deserialize;
+
+use super::database::Failure;
+use super::{Database, Server, Table};
+use crate::server::{SILENCE_TIMEOUT, Trouble};
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Publication {
+    pub oid: u32,
+    pub is_owned: bool,
+    pub has_every_operation: bool,
+    has_all_tables: bool,
+    schemas: Vec<String>,
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Member {
+    pub oid: u32,
+    /// Is new each time that the table is added.
+    pub membership: u32,
+    /// Quoted as SQL needs it.
+    pub name: String,
+    /// Whether it has a row filter or a column list.
+    pub is_partial: bool,
+}
+
+impl Publication {
+    /// If the table is published, a number that stays the same for as long as it is.
+    pub fn membership(&self, table: &Table) -> Option<u32> {
+        let is_listed = |oid| self.members.iter().any(|member| member.oid == oid);
+        let by_leaves = !table.leaves.is_empty() && table.leaves.iter().all(|leaf| is_listed(leaf.oid));
+        let own = self.members.iter().find(|member| member.oid == table.oid).map(|member| member.membership);
+        own.or((self.has_all_tables || self.schemas.contains(&table.schema) || by_leaves).then_some(0))
+    }
+
+    pub fn is_partial(&self, table: &Table) -> bool {
+        let is_part = |oid| oid == table.oid || table.leaves.iter().any(|leaf| leaf.oid == oid);
+        self.members.iter().any(|member| member.is_partial && is_part(member.oid))
+    }
+}
+
+pub(super) fn adding(publication: &str, table: &Table) -> String {
+    format!("ALTER PUBLICATION {} ADD TABLE {}", escape_identifier(publication), table.alone())
+}
+
+impl Database {
+    pub fn publication(&self, name: &str, server: &Server) -> Result<Option<Publication>, Trouble> {
+        let schemas = match server.version {
+            ..150_000 => "'[]'::json",
+            _ => {
+                "(SELECT coalesce(json_agg(nspname), '[]') FROM pg_publication_namespace
+                   JOIN pg_namespace n ON n.oid = pnnspid WHERE pnpubid = p.oid)"
+            }
+        };
+        let sql = format!(
+            "SELECT json_build_object('oid', p.oid::int8, 'is_owned', pg_has_role(pubowner, 'USAGE'),
+              'has_every_operation', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
+              'has_all_tables', puballtables, 'schemas', {schemas},
+              'members', (SELECT coalesce(json_agg(json_build_object(
+                  'oid', prrelid::int8, 'membership', r.oid::int8, 'name', prrelid::regclass::text,
+                  'is_partial', coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL)), '[]')
+                FROM pg_publication_rel r WHERE prpubid = p.oid))::text
+            FROM pg_publication p WHERE pubname = $1"
+        );
+        self.ask(&sql, &[&name])
+    }
+
+    pub fn may_create_publication(&self) -> Result<bool, Trouble> {
+        self.ask("SELECT has_database_privilege(current_database(), 'CREATE')::text", &[])
+    }
+
+    /// Partitions are published under their own names, because the TRUNCATE of one would otherwise not be sent.
+    pub fn create_publication(&self, name: &str) -> Result<(), Trouble> {
+        let sql = format!("CREATE PUBLICATION {}", escape_identifier(name));
+        self.execute(&sql, SILENCE_TIMEOUT).map_err(|failure| self.trouble(failure))
+    }
+
+    pub fn publish(&self, publication: &str, table: &Table) -> Result<(), Trouble> {
+        self.try_to(&adding(publication, table))
+    }
+
+    pub fn unpublish(&self, publication: &str, member: &Member) -> Result<(), Trouble> {
+        self.try_to(&format!("ALTER PUBLICATION {} DROP TABLE ONLY {}", escape_identifier(publication), member.name))
+    }
+
+    /// The caller looks at the publication afterwards, and tries again later, so a table that is locked or has just
+    /// been dropped is no trouble.
+    fn try_to(&self, sql: &str) -> Result<(), Trouble> {
+        match self.execute(sql, SILENCE_TIMEOUT) {
+            Err(Failure::Refused { code, .. }) if ["55P03", "42P01", "42704", "42710"].contains(&code.as_str()) => {
+                Ok(())
+            }
+            result => result.map_err(|failure| self.trouble(failure)),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The replication slot, which makes the server keep its log for us.
+
+use std::time::Duration;
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::{Database, Lsn};
+use crate::server::{SILENCE_TIMEOUT, Trouble};
+use crate::spec::Capture;
+
+/// A new slot waits for every transaction that is open on the server.
+const CREATION_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Names {
+    pub slot: String,
+    pub publication: String,
+}
+
+impl Names {
+    pub fn of(identity: &str, source: &str, capture: &Capture) -> Names {
+        let or_own = |given: &Option<String>| given.clone().unwrap_or_else(|| Names::own(identity, source));
+        Names { slot: or_own(&capture.slot), publication: or_own(&capture.publication) }
+    }
+
+    /// The hash tells apart the names that are alike once they are made fit for PostgreSQL.
+    pub fn own(identity: &str, source: &str) -> String {
+        let whole = format!("{identity}:{source}");
+        let fit =
+            whole.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { '_' });
+        format!("rdi_{}_{}", fit.take(50).collect::<String>(), hex::encode(&Sha256::digest(&whole)[..4]))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Slot {
+    /// Whether it is a pgoutput slot of this database.
+    pub is_suitable: bool,
+    /// Whether the server has dropped log that it still needed.
+    pub is_lost: bool,
+    pub is_active: bool,
+    confirmed: Option<u64>,
+    pub retained_bytes: u64,
+}
+
+impl Slot {
+    pub fn confirmed(&self) -> Lsn {
+        Lsn(self.confirmed.unwrap_or_default())
+    }
+}
+
+impl Database {
+    pub fn slot(&self, name: &str) -> Result<Option<Slot>, Trouble> {
+        let sql = "SELECT json_build_object(
+            'is_suitable', (plugin = 'pgoutput' AND database = current_database()) IS TRUE,
+            'is_lost', wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL,
+            'is_active', active, 'confirmed', confirmed_flush_lsn - '0/0',
+            'retained_bytes', greatest(0, pg_current_wal_lsn() - restart_lsn))::text
+            FROM pg_replication_slots slot WHERE slot_name = $1";
+        self.ask(sql, &[&name])
+    }
+
+    pub fn create_slot(&self, name: &str) -> Result<(), Trouble> {
+        let (name, seconds) = (escape_literal(name), CREATION_TIMEOUT.as_secs());
+        let sql = format!(
+            "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = '{seconds}s';
+            SELECT pg_create_logical_replication_slot({name}, 'pgoutput')"
+        );
+        self.execute(&sql, CREATION_TIMEOUT + SILENCE_TIMEOUT).map_err(|failure| self.trouble(failure))
+    }
+
+    /// Skips all that the slot has not yet given.
+    pub fn advance_slot(&self, name: &str) -> Result<(), Trouble> {
+        let sql = format!("SELECT pg_replication_slot_advance({}, pg_current_wal_flush_lsn())", escape_literal(name));
+        self.execute(&format!("SET LOCAL statement_timeout = 0; {sql}"), CREATION_TIMEOUT)
+            .map_err(|failure| self.trouble(failure))
+    }
+
+    /// Fails while the slot is in use.
+    pub fn drop_slot(&self, name: &str) -> Result<(), Trouble> {
+        let sql = "SELECT count(pg_drop_replication_slot(slot_name))::text FROM pg_replication_slots
+            WHERE slot_name = $1 AND database = current_database()";
+        self.ask::<u64>(sql, &[&name]).map(drop)
+    }
+
+    pub fn drop_publication(&self, name: &str) -> Result<(), Trouble> {
+        let sql = format!("DROP PUBLICATION IF EXISTS {}", escape_identifier(name));
+        self.execute(&sql, SILENCE_TIMEOUT).map_err(|failure| self.trouble(failure))
+    }
+}

@@ -1,0 +1,42 @@
+-- $1: the OIDs of the tables to describe.
+WITH RECURSIVE tree(root, oid) AS (
+  SELECT oid, oid FROM pg_class WHERE oid = ANY($1)
+  UNION ALL
+  SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+  JOIN pg_class child ON child.oid = inhrelid AND child.relispartition
+), keys AS (
+  SELECT indrelid AS oid, indisprimary, indisreplident, indimmediate,
+    (SELECT json_agg(attname ORDER BY place) FROM unnest(indkey::int2[]) WITH ORDINALITY AS part(number, place)
+     JOIN pg_attribute ON attrelid = indrelid AND attnum = number WHERE place <= indnkeyatts) AS columns
+  FROM pg_index WHERE indrelid IN (SELECT oid FROM tree) AND indisvalid AND (indisprimary OR indisreplident)
+)
+SELECT coalesce(json_agg(json_build_object(
+  'oid', c.oid::int8,
+  'schema', nspname,
+  'name', relname,
+  'is_partitioned', relkind = 'p',
+  'may_use_schema', has_schema_privilege(n.oid, 'USAGE'),
+  'has_row_security', row_security_active(c.oid),
+  'is_owned', pg_has_role(relowner, 'USAGE'),
+  'unique_key', coalesce((SELECT columns FROM keys WHERE keys.oid = c.oid ORDER BY indisprimary DESC LIMIT 1), '[]'),
+  'columns', (
+    SELECT coalesce(json_agg(json_build_object(
+      'number', attnum, 'name', attname, 'type_oid', atttypid::int8, 'type_modifier', atttypmod,
+      'is_generated', attgenerated <> '', 'may_select', has_column_privilege(c.oid, attnum, 'SELECT') IS TRUE
+    ) ORDER BY attnum), '[]')
+    FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+  'leaves', (
+    SELECT coalesce(json_agg(json_build_object(
+      'oid', leaf.oid::int8,
+      'name', format('%I.%I', space.nspname, leaf.relname),
+      'is_logged', leaf.relpersistence = 'p' AND leaf.relkind = 'r',
+      'sends_full_rows', leaf.relreplident = 'f',
+      -- A deferrable primary key is no replica identity.
+      'identity', coalesce((SELECT columns FROM keys WHERE keys.oid = leaf.oid AND indimmediate AND
+        (leaf.relreplident = 'd' AND indisprimary OR leaf.relreplident = 'i' AND indisreplident) LIMIT 1), '[]'),
+      'file', leaf.relfilenode::int8
+    ) ORDER BY leaf.oid), '[]')
+    FROM tree JOIN pg_class leaf ON leaf.oid = tree.oid AND leaf.relkind <> 'p'
+    JOIN pg_namespace space ON space.oid = leaf.relnamespace WHERE root = c.oid)
+) ORDER BY nspname, relname), '[]')::text
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY($1)

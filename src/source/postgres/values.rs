@@ -1,0 +1,100 @@
+//! From PostgreSQL's text to the values that Debezium's events give.
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
+
+use super::kinds::Kind;
+use super::{literal, time};
+use crate::record::{Arena, Object, ParseError, Value, parse_json};
+use crate::spec::{Binary, Spelling};
+
+#[derive(Clone, Copy)]
+pub(super) struct Converter<'a> {
+    pub spelling: Spelling,
+    pub arena: &'a Arena,
+}
+
+impl<'a> Converter<'a> {
+    /// Text that is not of its kind, as just after a column has changed its type, stays text.
+    pub fn convert(self, text: &str, kind: &Kind) -> Result<Value<'a>, ParseError> {
+        let converted = match kind {
+            Kind::Text | Kind::Dropped => None,
+            Kind::Integer => text.parse().ok().map(Value::Int),
+            Kind::Float => float(text),
+            Kind::Boolean => Some(Value::Bool(matches!(text, "t" | "1"))),
+            Kind::Decimal => self.decimal(text),
+            Kind::Money => self.decimal(&text.replace(['$', ','], "")),
+            Kind::Bytes => {
+                text.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok()).map(|bytes| self.binary(&bytes))
+            }
+            Kind::Json | Kind::Vector => match parse_json(text.as_bytes(), self.arena)? {
+                Value::Object(document) => Some(document.into_whole().into()),
+                other => Some(other),
+            },
+            Kind::Hstore => literal::hstore(text, self.arena).map(|pairs| pairs.into_whole().into()),
+            Kind::Point => self.point(text),
+            Kind::Date => time::days(text).map(Value::Int),
+            Kind::Time(unit) => time::of_day(text).map(|microseconds| Value::Int(microseconds / unit)),
+            Kind::Timestamp(unit) => {
+                time::since_1970(text).map(|microseconds| Value::Int(microseconds.div_euclid(*unit)))
+            }
+            Kind::ZonedTime => time::zoned_time(text).map(|text| self.text(&text)),
+            Kind::ZonedTimestamp => time::zoned_timestamp(text).map(|text| self.text(&text)),
+            Kind::Array(item, delimiter) => {
+                literal::array(text, *delimiter, self.arena).map(|items| self.items(items, item)).transpose()?
+            }
+        };
+        Ok(converted.unwrap_or_else(|| self.text(text)))
+    }
+
+    fn items(self, value: Value<'a>, kind: &Kind) -> Result<Value<'a>, ParseError> {
+        match value {
+            Value::Text(text) => self.convert(text, kind),
+            Value::Array(items) => Ok(Value::Array(
+                self.arena.alloc_slice_try_fill_iter(items.iter().map(|&item| self.items(item, kind)))?,
+            )),
+            null => Ok(null),
+        }
+    }
+
+    fn text(self, text: &str) -> Value<'a> {
+        Value::Text(self.arena.alloc_str(text))
+    }
+
+    fn decimal(self, text: &str) -> Option<Value<'a>> {
+        match text {
+            _ if self.spelling.decimals_as_floats => float(text),
+            "NaN" => Some("NAN".into()),
+            "Infinity" => Some("POSITIVE_INFINITY".into()),
+            "-Infinity" => Some("NEGATIVE_INFINITY".into()),
+            digits => Some(self.text(digits)),
+        }
+    }
+
+    fn binary(self, bytes: &[u8]) -> Value<'a> {
+        self.text(&match self.spelling.binary {
+            Binary::Base64 => BASE64_STANDARD.encode(bytes),
+            Binary::Base64Url => BASE64_URL_SAFE.encode(bytes),
+            Binary::Hex => hex::encode(bytes),
+        })
+    }
+
+    fn point(self, text: &str) -> Option<Value<'a>> {
+        const LITTLE_ENDIAN_POINT: &[u8] = &[1, 1, 0, 0, 0];
+        let (x, y) = text.strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
+        let wkb = [LITTLE_ENDIAN_POINT, &x.parse::<f64>().ok()?.to_le_bytes(), &y.parse::<f64>().ok()?.to_le_bytes()]
+            .concat();
+        let members = [
+            ("x", float(x)?),
+            ("y", float(y)?),
+            ("wkb", self.text(&BASE64_STANDARD.encode(wkb))),
+            ("srid", Value::Null),
+        ];
+        Some(Object::collect(members, self.arena).into())
+    }
+}
+
+/// JSON has no NaN and no infinity, so those stay text.
+fn float(text: &str) -> Option<Value<'static>> {
+    text.parse().ok().filter(|float: &f64| float.is_finite()).map(Value::Float)
+}

@@ -1,0 +1,275 @@
+//! What a PostgreSQL source is to capture, from RDI's fields and Debezium's properties.
+
+use std::collections::BTreeMap;
+
+use regex::{Regex, RegexBuilder};
+
+use super::{FieldPath, Json, JsonMap, NumberSetting, Problems, Source, SourceConnection, SourceTable};
+use crate::record::same_but_for_case;
+
+#[derive(Clone, Debug)]
+pub struct Capture {
+    pub connection: SourceConnection,
+    /// What a job's `server_name` is held against.
+    pub server_name: String,
+    pub slot: Option<String>,
+    pub publication: Option<String>,
+    pub publishing: Publishing,
+    pub snapshots: Snapshots,
+    pub spelling: Spelling,
+    pub tls: Tls,
+    pub rows_per_second: Option<u32>,
+    schemas: Vec<String>,
+    pub tables: BTreeMap<String, SourceTable>,
+    schema_list: NameList,
+    table_list: NameList,
+    column_list: NameList,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Publishing {
+    /// The publication is made, and tables are added to it.
+    Managed,
+    CreateEmpty,
+    Disabled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Snapshots {
+    WhenNeeded,
+    AtEachStart,
+    OnRequest,
+    /// Tables are loaded, and the log is not read.
+    Only,
+}
+
+/// How values are spelled where Debezium offers a choice.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+pub struct Spelling {
+    pub decimals_as_floats: bool,
+    pub binary: Binary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+pub enum Binary {
+    Base64,
+    Base64Url,
+    Hex,
+}
+
+/// Each may hold `${NAME}`.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    pub mode: Option<String>,
+    pub root: Option<String>,
+    pub cert: Option<String>,
+    pub key: Option<String>,
+}
+
+pub const TLS_MODES: [&str; 6] = ["prefer", "disable", "allow", "require", "verify-ca", "verify-full"];
+
+#[derive(Clone, Debug)]
+struct NameList {
+    include: Option<Regex>,
+    exclude: Option<Regex>,
+}
+
+impl Capture {
+    pub fn read(name: &str, source: &Source, problems: &mut Problems) -> Capture {
+        let path = FieldPath::of("sources").key(name);
+        let connection = source.connection.clone().unwrap_or_default();
+        for (field, value) in
+            [("host", &connection.host), ("database", &connection.database), ("user", &connection.user)]
+        {
+            problems.require(value.as_ref(), &path.key("connection").key(field), "for PostgreSQL");
+        }
+        NumberSetting::POSTGRES_PORT.check(connection.port.as_ref(), &path.key("connection"), problems);
+        if source.databases.iter().any(|database| Some(database) != connection.database.as_ref()) {
+            problems
+                .error(&path.key("databases"), "a PostgreSQL source reads one database")
+                .help("add a source for each");
+        }
+        for (field, is_given) in [
+            ("streams", source.streams.is_some()),
+            ("unmatched", source.unmatched.is_some()),
+            ("full_rows", source.full_rows.is_some()),
+        ] {
+            if is_given {
+                problems.note(&path.key(field), "this is for external sources, and has no effect here");
+            }
+        }
+        let left = source.advanced.as_ref().map(|advanced| advanced.source.clone()).unwrap_or_default();
+        let mut properties = Properties { left, path: path.key("advanced").key("source"), problems };
+        let capture = properties.capture(name, source, connection);
+        properties.refuse_the_rest();
+        capture
+    }
+
+    pub fn takes_table(&self, schema: &str, table: &str) -> bool {
+        (self.schemas.is_empty() || self.schemas.iter().any(|given| same_but_for_case(given, schema)))
+            && (self.tables.is_empty() || self.settings_of(schema, table).is_some())
+            && self.schema_list.allows(schema)
+            && self.table_list.allows(&format!("{schema}.{table}"))
+    }
+
+    /// The entry under `tables`, which is named `schema.table` or `table`.
+    pub fn settings_of(&self, schema: &str, table: &str) -> Option<&SourceTable> {
+        let names = [&format!("{schema}.{table}"), table];
+        let any_case = |name: &str| {
+            self.tables.iter().find(|(given, _)| same_but_for_case(given, name)).map(|(_, settings)| settings)
+        };
+        names.iter().find_map(|name| self.tables.get(*name)).or_else(|| names.into_iter().find_map(any_case))
+    }
+
+    pub fn takes_column(&self, schema: &str, table: &str, column: &str) -> bool {
+        let lists = |names: &Vec<String>| names.iter().any(|name| same_but_for_case(name, column));
+        let is_wanted = |table: &SourceTable| {
+            table.columns.as_ref().is_none_or(|names| names.is_empty() || lists(names))
+                && !table.exclude_columns.as_ref().is_some_and(lists)
+        };
+        self.settings_of(schema, table).is_none_or(is_wanted)
+            && self.column_list.allows(&format!("{schema}.{table}.{column}"))
+    }
+}
+
+impl NameList {
+    fn allows(&self, name: &str) -> bool {
+        self.include.as_ref().is_none_or(|list| list.is_match(name))
+            && !self.exclude.as_ref().is_some_and(|list| list.is_match(name))
+    }
+}
+
+/// Whether a property of Debezium's leaves the data as it is.
+pub fn only_tunes_debezium(property: &str) -> bool {
+    const ENDINGS: &[&str] = &[".ms", ".size", ".bytes", ".threads", ".retries"];
+    const NAMES: &[&str] =
+        &["plugin.name", "tombstones.on.delete", "heartbeat.action.query", "lsn.flush.mode", "database.tcpKeepAlive"];
+    ENDINGS.iter().any(|ending| property.ends_with(ending)) || NAMES.contains(&property)
+}
+
+/// `advanced.source`, from which each property is taken as it is read.
+struct Properties<'p> {
+    left: JsonMap,
+    path: FieldPath,
+    problems: &'p mut Problems,
+}
+
+impl Properties<'_> {
+    fn capture(&mut self, name: &str, source: &Source, connection: SourceConnection) -> Capture {
+        use {Binary::*, Publishing::*, Snapshots::*};
+        // `all_tables` would make UPDATE fail on any table that has no key, and gives the same data as `filtered`.
+        let publishing =
+            [("filtered", Managed), ("all_tables", Managed), ("no_tables", CreateEmpty), ("disabled", Disabled)];
+        let snapshots = [
+            ("initial", WhenNeeded),
+            ("when_needed", WhenNeeded),
+            ("always", AtEachStart),
+            ("no_data", OnRequest),
+            ("never", OnRequest),
+            ("initial_only", Only),
+        ];
+        let binary = [("bytes", Base64), ("base64", Base64), ("base64-url-safe", Base64Url), ("hex", Hex)];
+        let mode = self.text("database.sslmode");
+        if let Some(mode) =
+            mode.as_ref().filter(|mode| !TLS_MODES.contains(&mode.as_str()) && !super::secrets::has_reference(mode))
+        {
+            self.problems
+                .error(&self.path.key("database.sslmode"), format!("unknown value {mode:?}"))
+                .choose_from(mode, &TLS_MODES);
+        }
+        Capture {
+            connection,
+            server_name: self.text("topic.prefix").unwrap_or_else(|| name.to_owned()),
+            slot: self.name(
+                "slot.name",
+                |letter| matches!(letter, 'a'..='z' | '0'..='9' | '_'),
+                "lower-case letters, digits and _",
+            ),
+            publication: self.name("publication.name", |letter| letter != '\0', "bytes"),
+            publishing: self.choice("publication.autocreate.mode", &publishing),
+            snapshots: self.choice("snapshot.mode", &snapshots),
+            spelling: Spelling {
+                decimals_as_floats: self
+                    .choice("decimal.handling.mode", &[("string", false), ("precise", false), ("double", true)]),
+                binary: self.choice("binary.handling.mode", &binary),
+            },
+            tls: Tls {
+                mode,
+                root: self.text("database.sslrootcert"),
+                cert: self.text("database.sslcert"),
+                key: self.text("database.sslkey"),
+            },
+            rows_per_second: source.backfill_rows_per_second,
+            schemas: source.schemas.clone(),
+            tables: source.tables.clone(),
+            schema_list: self.list("schema"),
+            table_list: self.list("table"),
+            column_list: self.list("column"),
+        }
+    }
+
+    fn text(&mut self, property: &str) -> Option<String> {
+        match self.left.shift_remove(property)? {
+            Json::Null => None,
+            Json::String(text) => Some(text).filter(|text| !text.is_empty()),
+            Json::Number(number) => Some(number.to_string()),
+            _ => {
+                self.problems.error(&self.path.key(property), "expected text");
+                None
+            }
+        }
+    }
+
+    fn name(&mut self, property: &str, is_allowed: fn(char) -> bool, allowed: &str) -> Option<String> {
+        let name = self.text(property)?;
+        if name.len() > 63 || !name.chars().all(is_allowed) {
+            self.problems.error(&self.path.key(property), format!("the name may have up to 63 {allowed}"));
+        }
+        Some(name)
+    }
+
+    /// The first choice is the default.
+    fn choice<T: Copy>(&mut self, property: &str, choices: &[(&str, T)]) -> T {
+        let given = self.text(property).unwrap_or_else(|| choices[0].0.to_owned());
+        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&given));
+        if chosen.is_none() {
+            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+            self.problems
+                .error(&self.path.key(property), format!("{given:?} is not supported"))
+                .choose_from(&given, &names);
+        }
+        chosen.unwrap_or(&choices[0]).1
+    }
+
+    fn list(&mut self, kind: &str) -> NameList {
+        // A comma separates patterns, unless it is in a count such as {1,3}.
+        static PATTERN: std::sync::LazyLock<Regex> =
+            std::sync::LazyLock::new(|| Regex::new(r"(?:\\.|\{[\d,]*\}|[^,])+").expect("a valid pattern"));
+        let [include, exclude] = ["include", "exclude"].map(|sense| {
+            let property = format!("{kind}.{sense}.list");
+            let text = self.text(&property)?;
+            let patterns: Vec<_> =
+                PATTERN.find_iter(&text).map(|pattern| format!("(?:{})", pattern.as_str().trim())).collect();
+            let list = RegexBuilder::new(&format!("^(?:{})$", patterns.join("|"))).case_insensitive(true).build();
+            if list.is_err() {
+                self.problems
+                    .error(&self.path.key(&property), "expected regular expressions, with commas between them");
+            }
+            list.ok()
+        });
+        NameList { include, exclude }
+    }
+
+    fn refuse_the_rest(self) {
+        for property in self.left.keys() {
+            let path = self.path.key(property);
+            if only_tunes_debezium(property) {
+                self.problems.note(&path, "this setting only tunes Debezium, and has no effect here");
+            } else {
+                self.problems
+                    .error(&path, "this property is not supported")
+                    .help("docs/postgresql.md lists those that are");
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! A pod on a real node follows PostgreSQL.
+
+use crate::support::cluster::{Tenant, server, share_operator};
+use crate::support::kube::{argo_health, condition, job, message};
+use crate::support::postgres::{Postgres, table_of};
+use crate::support::process::Run;
+use crate::support::{Need, assert_has, env, json, overlay, suite, wait_until, yaml};
+
+suite!(Need::Node; a_pod_loads_follows_and_cleans_up, a_slot_that_cannot_be_dropped_is_named);
+
+fn postgres() -> Postgres {
+    Postgres::start_with(&env("RDI_TEST_HOST_IP").unwrap(), "UTF8", &["max_slot_wal_keep_size=-1"])
+}
+
+fn a_pod_loads_follows_and_cleans_up() {
+    let (_turn, database, redis, kube) = (share_operator(), postgres(), server(false), Tenant::new());
+    database.sql(&(table_of("t", 1000) + "ANALYZE t; CREATE TABLE keyless (id int)"));
+    kube.apply_secret("db", &json!({"DB_USER": "postgres"}));
+    let mut config = database.config(&json!({"connection": {"user": "${DB_USER}"}, "backfill_rows_per_second": 5}));
+    overlay(&mut config, &json!({"secrets": ["db"]}));
+    kube.apply_pipeline(&redis, &redis, &config);
+    kube.apply(&["t", "keyless", "absent"].map(|table| job(table, json!({"source": {"table": table}}))));
+    let loading = kube.wait_for("rdijob/t", "some progress", |job| {
+        job["status"]["displayPhase"].as_str().is_some_and(|shown| shown.ends_with("%)") && !shown.ends_with("(0%)"))
+    });
+    assert_eq!(
+        (&loading["status"]["phase"], &condition(&loading, "Ready")["status"], argo_health(&loading)),
+        (&json!("Backfilling"), &json!("False"), "Progressing".into())
+    );
+    assert_has(&kube.kubectl(&["get", "rdijob/t"]).run().ok(), " Backfilling(");
+    assert_has(message(&kube.wait_for_reason("rdijob/keyless", "TableUnfit")), "REPLICA IDENTITY FULL");
+    kube.wait_for_reason("rdijob/absent", "TableNotFound");
+
+    kube.patch("rdipipeline/shop", &json!({"spec": {"sources": {"shop": {"backfill_rows_per_second": null}}}}));
+    kube.wait_for("rdijob/t", "readiness", |job| condition(job, "Ready")["status"] == "True");
+    database.assert_equal(&redis, "t");
+    database.sql("UPDATE t SET v = 'new' WHERE id < 10; DELETE FROM t WHERE id > 900");
+    database.wait_until_equal(&redis, "t");
+    let status = kube.wait_for_reason("rdipipeline/shop", "Streaming")["status"].take();
+    assert_eq!(status["sources"][0]["slot"], database.sql("SELECT slot_name FROM pg_replication_slots"));
+    assert_has(&status["warnings"].to_string(), "max_slot_wal_keep_size is unlimited");
+    assert_has(status["sources"][0]["retainedWal"].as_str().unwrap(), "Mi");
+
+    for (object, request) in [("rdijob/t", "1"), ("rdipipeline/shop", "1"), ("rdijob/t", "2"), ("", "")] {
+        redis.run(&["DEL", "t:id:1"]);
+        let annotation = format!("rdi-operator.dev/backfill={request}");
+        let args: &[&str] = if object.is_empty() {
+            &["exec", "shop-processor-0", "--", "rdi", "backfill"]
+        } else {
+            &["annotate", "--overwrite", object, &annotation]
+        };
+        kube.kubectl(args).run().ok();
+        database.wait_until_equal(&redis, "t");
+        kube.wait_for_reason("rdijob/t", "Streaming");
+    }
+    kube.wait_for("rdijob/t", "one backfill for each request", |job| job["status"]["written"] == 1109 + 4 * 900);
+    kube.apply(&[job("t", yaml("{source: {table: t}, output: [{uses: redis.write, with: {mapping: [id, typo]}}]}"))]);
+    redis.wait_for_content("t:id:900", &json!({"hash": {"id": "900"}}));
+    kube.wait_for("rdijob/t", "the missing column", |job| condition(job, "Degraded")["reason"] == "ColumnMissing");
+
+    // The running pod still has the credentials.
+    kube.kubectl(&["delete", "secret/db"]).run().ok();
+    kube.kubectl(&["delete", "rdipipeline/shop", "--timeout=120s"]).run().ok();
+    assert_eq!(database.sql("SELECT (SELECT count(*) FROM pg_replication_slots) + count(*) FROM pg_publication"), "0");
+    wait_until("no pod to be left", || kube.list("pods").is_empty());
+    assert_eq!((redis.names("rdi:*").len(), redis.names("t:*").len()), (0, 900));
+}
+
+fn a_slot_that_cannot_be_dropped_is_named() {
+    let (_turn, mut database, redis, kube) = (share_operator(), postgres(), server(false), Tenant::new());
+    kube.apply_pipeline(&redis, &redis, &database.config(&json!({})));
+    let slot = kube.wait_for_reason("rdipipeline/shop", "Streaming")["status"]["sources"][0]["slot"].take();
+    database.stop();
+    kube.kubectl(&["delete", "rdipipeline/shop", "--timeout=120s"]).run().ok();
+    assert_has(
+        &kube.wait_for_event("shop", "ReleaseFailed"),
+        &format!("the replication slot {}", slot.as_str().unwrap()),
+    );
+}

@@ -1,0 +1,191 @@
+//! Throw-away PostgreSQL servers.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+use super::pipeline::Folder;
+use super::process::{Background, Run, program};
+use super::redis::Redis;
+use super::{Json, Need, free_port, json, overlay, wait_for};
+
+pub const POSTGRES: Need = Need::Programs(&["initdb", "postgres", "psql", "redis-server", "kvrocks", "openssl"]);
+
+/// Anyone may log in, unless `pg_hba.conf` is replaced.
+pub struct Postgres {
+    pub host: String,
+    pub port: u16,
+    process: Option<Background>,
+    folder: TempDir,
+}
+
+/// One connection, for a transaction that stays open.
+pub struct Connection {
+    client: Client,
+    runtime: Runtime,
+}
+
+/// PostgreSQL refuses to run as root. In a user namespace it is someone else, and can still read its own files.
+fn as_ordinary_user(name: &str) -> Command {
+    let is_root = program("id", &["-u"]).run().ok().trim() == "0";
+    if is_root { program("unshare", &["--map-user=65534", "--map-group=65534", name]) } else { program(name, &[]) }
+}
+
+impl Postgres {
+    pub fn start() -> Postgres {
+        Postgres::start_with("127.0.0.1", "UTF8", &[])
+    }
+
+    pub fn start_with(host: &str, encoding: &str, settings: &[&str]) -> Postgres {
+        let folder = TempDir::new().unwrap();
+        as_ordinary_user("initdb")
+            .args(["--no-sync", "--no-locale", "-U", "postgres", "-E", encoding, "-D"])
+            .arg(folder.path())
+            .run()
+            .ok();
+        let usual = [
+            "wal_level=logical",
+            "fsync=off",
+            "shared_buffers=16MB",
+            "unix_socket_directories=",
+            "max_slot_wal_keep_size=10GB",
+        ];
+        let lines = usual.iter().chain(settings).map(|setting| setting.replacen('=', " = '", 1) + "'\n");
+        let mut server = Postgres { host: host.to_owned(), port: free_port(), process: None, folder };
+        server.write("postgresql.conf", lines.collect::<String>());
+        server.write("pg_hba.conf", "host all all all trust");
+        server.restart();
+        server
+    }
+
+    pub fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.folder.path().join(file), content).unwrap();
+    }
+
+    /// As in a crash.
+    pub fn stop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.signal("QUIT");
+            process.wait();
+        }
+    }
+
+    pub fn restart(&mut self) {
+        self.stop();
+        let address = ["-h", &self.host, "-p", &self.port.to_string(), "-D"];
+        let process = as_ordinary_user("postgres").args(address).arg(self.folder.path()).start();
+        wait_for("PostgreSQL", || (self.try_connect().is_some(), process.log()), |(is_up, _)| *is_up);
+        self.process = Some(process);
+    }
+
+    fn try_connect(&self) -> Option<Connection> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let client = runtime.block_on(async {
+            let socket = tokio::net::TcpStream::connect((self.host.as_str(), self.port)).await.ok()?;
+            let (client, connection) =
+                tokio_postgres::Config::new().user("postgres").connect_raw(socket, NoTls).await.ok()?;
+            tokio::spawn(connection);
+            Some(client)
+        });
+        Some(Connection { client: client?, runtime })
+    }
+
+    pub fn connect(&self) -> Connection {
+        self.try_connect().unwrap()
+    }
+
+    /// Runs statements as one transaction, and gives the first value of the last row.
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> String {
+        self.connect().sql(sql)
+    }
+
+    pub fn psql(&self, args: &[&str]) -> Command {
+        let mut command = program(
+            "psql",
+            &["-X", "-q", "-v", "ON_ERROR_STOP=1", "-U", "postgres", "-h", &self.host, "-p", &self.port.to_string()],
+        );
+        command.args(args).env("PGCLIENTENCODING", "UTF8");
+        command
+    }
+
+    /// The section of a pipeline that reads this server, with `source` laid over the source.
+    pub fn config(&self, source: &Json) -> Json {
+        let connection = json!({"type": "postgresql", "host": self.host, "port": self.port, "database": "postgres", "user": "postgres"});
+        let mut own = json!({"type": "cdc", "connection": connection});
+        overlay(&mut own, source);
+        json!({"sources": {"shop": own}})
+    }
+
+    pub fn folder(&self, redis: &Redis, source: &Json, jobs: &[Json]) -> Folder {
+        Folder::new(redis, redis, &self.config(source), jobs)
+    }
+
+    /// Waits until the hashes `<table>:id:*` are the table's rows, whose columns must be text or whole numbers.
+    #[track_caller]
+    pub fn wait_until_equal(&self, redis: &Redis, table: &str) {
+        wait_for(&format!("Redis to equal {table}"), || self.differences(redis, table), Vec::is_empty);
+    }
+
+    #[track_caller]
+    pub fn assert_equal(&self, redis: &Redis, table: &str) {
+        assert_eq!(self.differences(redis, table), [""; 0]);
+    }
+
+    /// The first few.
+    fn differences(&self, redis: &Redis, table: &str) -> Vec<String> {
+        type Rows = BTreeMap<String, BTreeMap<String, String>>;
+        let fields = "(SELECT json_object_agg(key, value) FROM jsonb_each_text(jsonb_strip_nulls(to_jsonb(r))))";
+        let rows = self.sql(&format!(
+            "SELECT coalesce(json_object_agg('{table}:id:' || id, {fields}), '{{}}') FROM \"{table}\" r"
+        ));
+        let rows: Rows = serde_json::from_str(&rows).unwrap();
+        let (keys, mut commands) = (redis.names(&format!("{table}:id:*")), redis::pipe());
+        keys.iter().fold(commands.ping().ignore(), |commands, key| commands.hgetall(key));
+        let stored: Rows =
+            keys.into_iter().zip(commands.query::<Vec<_>>(&mut redis.connect().unwrap()).unwrap()).collect();
+        let differing = rows.keys().chain(stored.keys()).filter(|key| rows.get(*key) != stored.get(*key));
+        differing
+            .take(3)
+            .map(|key| {
+                format!(
+                    "{key}: {:.300} in the table, {:.300} in Redis",
+                    format!("{:?}", rows.get(key)),
+                    format!("{:?}", stored.get(key))
+                )
+            })
+            .collect()
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Connection {
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> String {
+        let messages = self.runtime.block_on(self.client.simple_query(sql)).unwrap();
+        let mut rows = messages
+            .iter()
+            .filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None });
+        rows.next_back().and_then(|row| row.get(0)).unwrap_or_default().to_owned()
+    }
+}
+
+/// A table `(id, v)` with the rows 1 to `rows`.
+pub fn table_of(name: &str, rows: usize) -> String {
+    format!(
+        "CREATE TABLE {name} (id int PRIMARY KEY, v text); INSERT INTO {name} SELECT n, 'v' || n FROM generate_series(1, {rows}) n;"
+    )
+}
+
+/// A counter of the pipeline `rdi`, such as `written:default`.
+pub fn counter(state: &Redis, name: &str) -> usize {
+    state.call::<Option<usize>>(&["HGET", "rdi:v1:rdi:counters", name]).unwrap_or_default()
+}

@@ -6,31 +6,36 @@ source scripts/tools.sh
 
 say() { printf '\n== %s\n' "$*"; }
 show() { printf '\n$ %s\n' "$*" && "$@"; }
-state() { redis-cli -h "$REDIS_HOST" -p "$STATE_PORT" "$@"; }
-cache() { redis-cli -h "$REDIS_HOST" -p "$CACHE_PORT" "$@"; }
-answers() { [[ $("$1" PING) == PONG ]]; }
+cache() { redis-cli -h "$REDIS_HOST" -p "$REDIS_PORT" "$@"; }
+sql() { PGPASSWORD=$DB_PASSWORD psql -X -q -v ON_ERROR_STOP=1 -h "$DB_HOST" -p "$DB_PORT" -U "$DB_USER" "$@"; }
+replies() { [[ $(cache "${@:2}") == "$1" ]]; }
 
 start_servers() { # ADDRESS
-  REDIS_HOST=$1 STATE_PORT=$(free_port) CACHE_PORT=$(free_port) REDIS_PASSWORD=demo-$RANDOM$RANDOM
-  export REDIS_HOST STATE_PORT CACHE_PORT REDIS_PASSWORD REDISCLI_AUTH=$REDIS_PASSWORD
-  redis-server --bind "$1" --port "$STATE_PORT" --requirepass "$REDIS_PASSWORD" --dir "$work" --save "" >"$work/state.log" &
-  pids+=($!)
+  local as_ordinary_user=()
+  DB_HOST=$1 DB_PORT=$(free_port) DB_USER=demo DB_PASSWORD=demo-$RANDOM$RANDOM
+  REDIS_HOST=$1 REDIS_PORT=$(free_port) REDIS_PASSWORD=demo-$RANDOM$RANDOM
+  export DB_HOST DB_PORT DB_USER DB_PASSWORD REDIS_HOST REDIS_PORT REDIS_PASSWORD REDISCLI_AUTH=$REDIS_PASSWORD
   # Kvrocks stands in for a Redis with JSON commands, which conda-forge does not have.
-  kvrocks --bind "$1" --port "$CACHE_PORT" --requirepass "$REDIS_PASSWORD" --dir "$work/cache" >"$work/cache.log" 2>&1 &
+  kvrocks --bind "$1" --port "$REDIS_PORT" --requirepass "$REDIS_PASSWORD" --dir "$work/cache" >"$work/cache.log" 2>&1 &
   pids+=($!)
-  wait_for Redis answers state
-  wait_for Kvrocks answers cache
-}
+  # PostgreSQL refuses to run as root. In a user namespace it is someone else.
+  ((EUID != 0)) || as_ordinary_user=(unshare --map-user=65534 --map-group=65534)
+  echo "$DB_PASSWORD" >"$work/password"
+  ${as_ordinary_user[@]+"${as_ordinary_user[@]}"} initdb --no-sync --no-locale -E UTF8 -A scram-sha-256 -U "$DB_USER" \
+    --pwfile "$work/password" -D "$work/db" >/dev/null
+  echo "host all all all scram-sha-256" >"$work/db/pg_hba.conf"
+  ${as_ordinary_user[@]+"${as_ordinary_user[@]}"} postgres -D "$work/db" -h "$1" -p "$DB_PORT" -k "" \
+    --wal_level=logical --max_slot_wal_keep_size=1GB >"$work/db.log" 2>&1 &
+  pids+=($!)
+  wait_for Kvrocks replies PONG PING
+  wait_for PostgreSQL sql -d postgres -c "CREATE DATABASE shop"
 
-# Appends what Debezium Server would for one changed row.
-change() { # TABLE OP ID BEFORE AFTER
-  local source='{"connector":"postgresql","name":"shop","db":"shop","schema":"public","table":"'$1'"}'
-  printf '  %-9s %s  %s\n' "$1" "$2" "${5/#null/$4}"
-  state XADD "data:{rdi}:shop.public.$1" '*' key "{\"id\":$3}" \
-    value "{\"op\":\"$2\",\"before\":$4,\"after\":$5,\"source\":$source}" >/dev/null
+  say "PostgreSQL has two tables"
+  sql -d shop -c "CREATE TABLE customers (id int PRIMARY KEY, first_name text, last_name text, email text, password_hash text)" \
+    -c "CREATE TABLE orders (id int PRIMARY KEY, customer_id int, status text, total_cents int)" \
+    -c "INSERT INTO customers VALUES (1, 'Ada', 'Lovelace', 'ADA@example.com', 'x'), (2, 'Alan', 'Turing', 'alan@example.com', 'y')" \
+    -c "INSERT INTO orders VALUES (100, 1, 'new', 4250), (101, 2, 'new', 990)" -c "TABLE customers" -c "TABLE orders"
 }
-
-is_drained() { [[ $(state XLEN 'data:{rdi}:shop.public.customers')$(state XLEN 'data:{rdi}:shop.public.orders') == 00 ]]; }
 
 ask() {
   local reply
@@ -39,8 +44,6 @@ ask() {
 }
 
 show_keys() {
-  wait_for "the changes to arrive" is_drained
-  echo "Redis now has:"
   ask JSON.GET customer:1
   ask JSON.GET customer:2
   ask HGETALL order:100
@@ -48,30 +51,30 @@ show_keys() {
 }
 
 change_rows() {
-  local first='{"id":100,"customer_id":1,"status":"new","total_cents":4250}'
-  local second='{"id":101,"customer_id":2,"status":"new","total_cents":990}'
-  say "Rows are inserted"
-  change customers c 1 null '{"id":1,"first_name":"Ada","last_name":"Lovelace","email":"ADA@example.com","password_hash":"x"}'
-  change customers c 2 null '{"id":2,"first_name":"Alan","last_name":"Turing","email":"alan@example.com","password_hash":"y"}'
-  change orders c 100 null "$first"
-  change orders c 101 null "$second"
+  local statement
+  wait_for "the first load" replies 4 EXISTS customer:1 customer:2 order:100 order:101
+  say "Redis has the first load"
   show_keys
-  say "One order is shipped, and the other is deleted with its customer"
-  change orders u 100 "$first" "${first/new/shipped}"
-  change orders d 101 "$second" null
-  change customers d 2 '{"id":2}' null
+  say "Rows change"
+  for statement in "UPDATE customers SET last_name = 'King' WHERE id = 1" "UPDATE orders SET status = 'shipped' WHERE id = 100" \
+    "DELETE FROM orders WHERE id = 101" "DELETE FROM customers WHERE id = 2"; do
+    echo "  $statement"
+    sql -d shop -c "$statement"
+  done
+  wait_for "the changes" replies 0 EXISTS customer:2
+  say "Redis follows"
   show_keys
 }
 
-has_counted() { [[ $(kubectl get rdijob orders -o 'jsonpath={.status.written}') == 4 ]]; }
+has_counted() { [[ $(kubectl get rdijobs -o 'jsonpath={.items[*].status.written}') == "4 4" ]]; }
 
 in_cluster() {
   start_servers "$CLUSTER_NODE_IP"
   say "The operator is installed, and given a pipeline with two jobs"
   helm install rdi charts/rdi-operator --namespace rdi-system --create-namespace --wait \
     --set image.repository=localhost/rdi-operator,image.tag=dev,image.pullPolicy=Never >/dev/null
-  kubectl create secret generic shop-redis --from-literal "REDIS_HOST=$REDIS_HOST" --from-literal "STATE_PORT=$STATE_PORT" \
-    --from-literal "CACHE_PORT=$CACHE_PORT" --from-literal "REDIS_PASSWORD=$REDIS_PASSWORD"
+  env | grep -E '^(DB|REDIS)_(HOST|PORT|USER|PASSWORD)=' >"$work/credentials"
+  kubectl create secret generic shop-credentials --from-env-file "$work/credentials"
   show kubectl apply -f config/examples
   show kubectl wait --for condition=Ready --timeout 120s rdipipelines,rdijobs --all
   change_rows
@@ -83,7 +86,7 @@ without_cluster() {
   cargo build --locked --quiet
   PATH=${CARGO_TARGET_DIR:-target}/debug:$PATH
   start_servers 127.0.0.1
-  show rdi validate config/examples
+  show rdi validate --connect config/examples
   printf '\n$ rdi run config/examples &\n'
   rdi run config/examples --log-level warn &
   pids+=($!)
@@ -91,7 +94,8 @@ without_cluster() {
 }
 
 clean_up() {
-  ((${#pids[@]} == 0)) || kill -KILL "${pids[@]}" 2>/dev/null || true
+  # PostgreSQL ends once the others have let go of it.
+  ((${#pids[@]} == 0)) || kill "${pids[@]}" 2>/dev/null || true
   wait 2>/dev/null
   [[ ! -d $work/cluster ]] || scripts/cluster.sh down
   rm -rf "$work"
@@ -106,7 +110,7 @@ if [[ ${1:-} == --in-cluster ]]; then
 fi
 
 need_rust
-need redis-server redis-cli kvrocks
+need redis-cli kvrocks initdb postgres psql
 work=$(mktemp -d /tmp/rdi-demo.XXXXXX)
 trap clean_up EXIT
 trap 'exit 130' INT TERM

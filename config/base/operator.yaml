@@ -32,10 +32,10 @@ rules:
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [get, list, watch, create, patch, delete]
-  # The one pod that it creates removes a deleted pipeline's keys.
+  # To remove a deleted pipeline's keys and slots, it annotates the processors, or else creates a pod.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, create, delete]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

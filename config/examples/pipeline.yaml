@@ -5,17 +5,18 @@ metadata:
 spec:
   sources:
     shop:
-      type: external   # Debezium Server appends change events to streams in `state`
-      full_rows: true  # the tables have REPLICA IDENTITY FULL
-  state:
-    connection:
-      host: ${REDIS_HOST}
-      port: ${STATE_PORT}
-      password: ${REDIS_PASSWORD}
+      type: cdc
+      connection:
+        type: postgresql
+        host: ${DB_HOST}
+        port: ${DB_PORT}
+        database: shop
+        user: ${DB_USER}
+        password: ${DB_PASSWORD}
   targets:
     target:
       connection:
         host: ${REDIS_HOST}
-        port: ${CACHE_PORT}
+        port: ${REDIS_PORT}
         password: ${REDIS_PASSWORD}
-  secrets: [shop-redis]  # its keys fill in ${NAME}
+  secrets: [shop-credentials]  # its keys fill in ${NAME}

@@ -36,10 +36,9 @@ impl Session<'_, '_> {
             report.jobs.values_mut().for_each(|job| job.counts.clear());
             report.jobs.entry(String::new()).or_default();
             for (name, count) in counters {
-                if let Some((outcome, job)) = name.split_once(':')
-                    && let Some(job) = report.jobs.get_mut(job)
-                {
-                    job.counts.insert(outcome.to_owned(), count);
+                let is_running = |job: &str| job.is_empty() || self.worker.post.engine.job_named(job).is_some();
+                if let Some((outcome, job)) = name.split_once(':').filter(|(_, job)| is_running(job)) {
+                    report.jobs.entry(job.to_owned()).or_default().counts.insert(outcome.to_owned(), count);
                 }
             }
         }

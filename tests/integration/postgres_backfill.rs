@@ -161,8 +161,10 @@ fn an_old_row_never_overwrites_a_newer_change() {
     drop(writer);
     database.wait_until_equal(&target, "t");
 
+    target.run(&["ECHO", "the end"]);
+    monitor.wait_for_log("the end");
     let (mut newest, mut writes) = (std::collections::HashMap::new(), 0);
-    for line in monitor.log().lines().filter(|line| line.contains("\"t:id:") && !line.contains("HGETALL")) {
+    for line in monitor.log().lines().filter(|line| line.contains("\"HSET\" \"t:") || line.contains("\"DEL\" \"t:")) {
         let words: Vec<_> = line.split('"').skip(1).step_by(2).collect();
         let version = if words[0] == "DEL" { usize::MAX } else { words[5].parse().unwrap() };
         assert!(newest.insert(words[1].to_owned(), version) <= Some(version), "this went back in time: {line}");
@@ -184,16 +186,20 @@ fn a_commit_that_queries_cannot_see_yet_is_not_overwritten() {
     let new = json!({"hash": {"id": "1", "v": "new"}});
     redis.wait_for_content("t:id:1", &new);
     assert_eq!(database.sql("SELECT v FROM t WHERE id = 1"), "v1");
-    drop(processor);
 
-    folder.command("backfill", &[]).run().ok();
     let scans = || database.sql("SELECT seq_scan + idx_scan FROM pg_stat_user_tables").parse::<usize>().unwrap();
-    let (before, processor) = (scans(), folder.start(&[]));
+    let before = scans();
+    folder.command("backfill", &[]).run().ok();
     wait_until("several tries at the chunk", || scans() > before + 10);
     assert_eq!(redis.content("t:id:1"), new);
-    database.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+
+    // A new process reads the chunk first, and then meets the commit in the log again.
+    drop(processor);
+    let processor = folder.start(&[]);
     processor.process.wait_for_log("read the table");
-    database.assert_equal(&redis, "t");
+    assert_eq!(redis.content("t:id:1"), new);
+    database.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+    database.wait_until_equal(&redis, "t");
 }
 
 fn a_transaction_that_was_open_when_its_table_was_published_is_not_lost() {

@@ -217,7 +217,7 @@ fn tables_are_created_truncated_and_dropped_while_running() {
 }
 
 fn fifty_tables_on_a_database_where_nothing_else_happens() {
-    let running = Running::with("SELECT");
+    let running = Running::with("SELECT 1");
     let names: Vec<_> = (0..50).map(|number| format!("t{number}")).collect();
     running.database.sql(&names.iter().map(|name| table_of(name, 20)).collect::<String>());
     names.iter().for_each(|name| running.database.wait_until_equal(&running.redis, name));

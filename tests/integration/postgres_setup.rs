@@ -68,6 +68,9 @@ fn values_are_debeziums_but_for_its_faults() {
         "readings_eu:id:3:region:eu",
         "readings_us:id:1:region:us",
         "readings_us:id:2:region:us",
+        // It leaves a dropped column in rows that have not changed since.
+        "evolving:id:1 a",
+        "evolving:id:2 a",
         // It has no large values for a row whose key has changed.
         "toast_default:id:2",
     ];

@@ -29,7 +29,7 @@ spec:
       jsonPath: .status.conditions[?(@.type=="Ready")].status
     - name: Phase
       type: string
-      jsonPath: .status.phase
+      jsonPath: .status.displayPhase
     - name: Jobs
       type: string
       jsonPath: .status.jobs
@@ -69,7 +69,7 @@ spec:
                       - external
                       - flink
                       - riotx
-                      description: '`external`: Debezium Server, or another program, appends change events to Redis streams in `state`.'
+                      description: '`cdc` (default): the processor reads PostgreSQL itself. `external`: Debezium Server, or another program, appends change events to Redis streams in `state`.'
                     name:
                       type: string
                       description: A title for people to read.
@@ -197,6 +197,11 @@ spec:
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       description: The tables to capture, by name. For an external source, set this in Debezium.
+                    backfill_rows_per_second:
+                      type: integer
+                      minimum: 1
+                      description: 'For a `cdc` source: the most rows that backfills read in a second. By default there is no limit.'
+                      maximum: 4294967295
                     advanced:
                       type: object
                       properties:
@@ -536,7 +541,7 @@ spec:
                 enum:
                 - Delete
                 - Retain
-                description: Whether deleting the pipeline removes its own `rdi:` keys (`Delete`, the default) or not (`Retain`). Synced data always stays.
+                description: Whether deleting the pipeline removes its own `rdi:` keys, slots and publications (`Delete`, the default) or not (`Retain`). Synced data always stays.
               pod:
                 type: object
                 properties:
@@ -650,11 +655,15 @@ spec:
                 type: string
                 enum:
                 - Pending
+                - Backfilling
                 - Streaming
                 - Parked
                 - Suspended
                 - Invalid
                 description: One word for the state.
+              displayPhase:
+                type: string
+                description: The phase, with the progress of a backfill, as `kubectl get` shows it.
               message:
                 type: string
                 description: The state in a sentence.
@@ -710,6 +719,25 @@ spec:
               selector:
                 type: string
                 description: The label selector of the processor pods.
+              sources:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      description: The source's name.
+                      type: string
+                    slot:
+                      description: Its replication slot.
+                      type: string
+                    retainedWal:
+                      description: How much log the server keeps for the slot, in whole mebibytes, such as `12Mi`.
+                      type: string
+                  required:
+                  - name
+                  - slot
+                  - retainedWal
+                description: The databases that the processors read by themselves.
               parkedStreams:
                 type: array
                 items:
@@ -770,7 +798,7 @@ spec:
       jsonPath: .status.conditions[?(@.type=="Ready")].status
     - name: Phase
       type: string
-      jsonPath: .status.phase
+      jsonPath: .status.displayPhase
     - name: Written
       type: integer
       jsonPath: .status.written
@@ -1185,6 +1213,12 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 description: Where each record is written. By default, one key for each row in the target named `target`.
                 maxItems: 256
+              backfill:
+                type: string
+                enum:
+                - auto
+                - manual
+                description: 'For a `cdc` source: `auto` (default) reads a table when its job is added or changed, `manual` only on request.'
             required:
             - pipeline
             - source
@@ -1203,11 +1237,15 @@ spec:
                 type: string
                 enum:
                 - Pending
+                - Backfilling
                 - Streaming
                 - Parked
                 - Suspended
                 - Invalid
                 description: One word for the state.
+              displayPhase:
+                type: string
+                description: The phase, with the progress of a backfill, as `kubectl get` shows it.
               message:
                 type: string
                 description: The state in a sentence.

@@ -11,7 +11,7 @@ use crate::expr::EvalError;
 use crate::processor::report::Counted;
 use crate::processor::tuning::OnRejection;
 use crate::record::{Arena, Change, Op, Position, Value, spell};
-use crate::server::{SILENCE_TIMEOUT, Trouble, keys};
+use crate::server::{Trouble, keys};
 use crate::source::postgres::{Captured, Source};
 use crate::source::streams::MAX_REASON_BYTES;
 use crate::spec::status::Reason;
@@ -20,6 +20,8 @@ use crate::wording::clipped;
 
 /// How many rows have their left-out values read at once. Each may be large.
 const FILLED_AT_ONCE: usize = 32;
+/// After this long the session ends, and the next one starts from the catalog.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 impl Session<'_, '_> {
     /// Reads one batch from the log and settles it. Gives true if the catalog must be read before the next.
@@ -109,9 +111,8 @@ impl Session<'_, '_> {
     ) -> Result<(), Trouble> {
         let started = Instant::now();
         while !read(self)? {
-            if started.elapsed() > SILENCE_TIMEOUT || self.worker.post.is_stopped(Duration::from_millis(5)) {
-                let message =
-                    "a changed row cannot be read, because its table is locked or its commit waits for a standby";
+            if started.elapsed() > PATIENCE || self.worker.post.is_stopped(Duration::from_millis(5)) {
+                let message = "a changed row cannot be read, because its table is locked or being altered, or its commit waits for a standby";
                 return Err(self.database.complain(Reason::ServerRefuses, message));
             }
         }
@@ -247,7 +248,21 @@ impl Session<'_, '_> {
                 refused.extend(target.write(&records, &[fence], &self.reader.token)?);
             }
         }
-        refused.into_iter().rev().for_each(|(index, rejection)| outcomes[index] = Err(rejection));
+        for (index, rejection) in refused.into_iter().rev() {
+            outcomes[index] = match self
+                .progress
+                .tables
+                .get_mut(&rows[index].1.name)
+                .filter(|known| known.is_due() && !known.formers.is_empty())
+            {
+                // The key may still hold what another row once wrote. The pass after the taking back has the last word.
+                Some(known) => {
+                    known.has_displaced = true;
+                    Ok(Processed { writes: &[], filtered_by: Some("backfill") })
+                }
+                None => Err(rejection),
+            };
+        }
         Ok(())
     }
 

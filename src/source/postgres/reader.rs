@@ -63,15 +63,38 @@ fn cells(row: &SimpleQueryRow) -> Vec<Cell<'_>> {
 }
 
 impl Database {
-    /// Gives `None` if the table is locked.
-    fn read(&self, query: &str, mut take: impl FnMut(SimpleQueryRow)) -> Result<Option<Snapshot>, Trouble> {
-        let sql = format!("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {}; {query}", snapshot::QUERY);
-        let mut snapshot = None;
-        match self
-            .each_row(&sql, |row| if snapshot.is_some() { take(row) } else { snapshot = row.get(0).map(str::to_owned) })
-        {
+    /// Gives `None` if the table is locked, or is no longer stored as the catalog had it. A table that has been
+    /// rewritten can look empty, and has its rows on other pages.
+    fn read(
+        &self,
+        tracked: &Tracked,
+        query: &str,
+        mut take: impl FnMut(SimpleQueryRow),
+    ) -> Result<Option<Snapshot>, Trouble> {
+        let table = &tracked.table;
+        let files = table
+            .leaves
+            .iter()
+            .map(|leaf| format!(" AND pg_relation_filenode({}) = {}", leaf.oid, leaf.file.unwrap_or_default()));
+        let is_same = format!(
+            "SELECT to_regclass({})::oid = {}{}",
+            escape_literal(&table.quoted()),
+            table.oid,
+            files.collect::<String>()
+        );
+        let sql = format!(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {}; {query}; {is_same}",
+            snapshot::QUERY
+        );
+        let (mut snapshot, mut last) = (None, None);
+        let result = self.each_row(&sql, |row| match snapshot {
+            None => snapshot = row.get(0).map(str::to_owned),
+            Some(_) => last.replace(row).into_iter().for_each(&mut take),
+        });
+        match result {
             Err(failure) if failure.is_lock_timeout() => Ok(None),
             Err(failure) => Err(self.trouble(failure)),
+            Ok(()) if last.as_ref().and_then(|row| row.get(0)) != Some("t") => Ok(None),
             Ok(()) => self.read_snapshot(&snapshot.unwrap_or_default()).map(Some),
         }
     }
@@ -106,7 +129,7 @@ impl Database {
         } else {
             String::new()
         };
-        let snapshot = self.read(&format!("{select} {start} ORDER BY {key} LIMIT {limit}"), |row| {
+        let snapshot = self.read(tracked, &format!("{select} {start} ORDER BY {key} LIMIT {limit}"), |row| {
             if bytes < CHUNK_BYTES {
                 bytes += cells_bytes(&row);
                 rows.push(row);
@@ -132,10 +155,11 @@ impl Database {
         let has_more =
             format!("SELECT greatest(0, {}) > {end} * current_setting('block_size')::int8", sizes.join(", "));
         let mut rows = Vec::new();
-        let snapshot = self
-            .read(&format!("{select} WHERE ctid >= '({first},0)' AND ctid < '({end},0)'; {has_more}"), |row| {
-                rows.push(row)
-            })?;
+        let snapshot = self.read(
+            tracked,
+            &format!("{select} WHERE ctid >= '({first},0)' AND ctid < '({end},0)'; {has_more}"),
+            |row| rows.push(row),
+        )?;
         let next = rows.pop().filter(|row| row.get(0) == Some("t")).map(|_| Cursor::Page(end));
         Ok(snapshot.map(|snapshot| Chunk {
             snapshot,
@@ -169,6 +193,7 @@ impl Database {
         let (names, ids) = (list(fields.iter().map(|field| &field.name)), Vec::from_iter(ids).join(", "));
         let mut found = HashMap::new();
         let snapshot = self.read(
+            tracked,
             &format!("SELECT {names} FROM {} WHERE ({}) IN ({ids})", tracked.table.alone(), list(&tracked.id)),
             |row| {
                 found.insert(Tuple { fields: &fields, cells: &cells(&row) }.id(&tracked.id), row);

@@ -8,7 +8,7 @@ spec:
     table: orders
   transform:
     - uses: add_field
-      with: {field: total, language: sql, expression: "printf('%.2f', total_cents / 100.0)"}
+      with: {field: total, language: sql, expression: total_cents / 100.0}
   output:
     - uses: redis.write
       with:

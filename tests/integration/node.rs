@@ -265,7 +265,7 @@ fn an_idle_pipeline_causes_no_writes_and_a_busy_one_few() {
         counted.unwrap().parse().unwrap()
     };
     let versions =
-        || kube.kubectl(&["get", "rdi,statefulsets,configmaps", "-o", "jsonpath={..resourceVersion}"]).run().ok();
+        || kube.kubectl(&["get", "rdi,statefulsets,configmaps", "-o", "jsonpath={.items[*].metadata.resourceVersion}"]).run().ok();
     let (before, first) = (versions(), reconciles());
     wait_until("six more reconciles", || reconciles() >= first + 6);
     assert_eq!(versions(), before);

@@ -6,6 +6,8 @@ source scripts/tools.sh
 
 need_rust
 need shellcheck redis-server redis-cli kvrocks etcd kube-apiserver kubectl helm openssl lua prometheus initdb postgres psql
+need_apart redis-server-6.2 redis-server=6.2 redis-server
+need_apart valkey-server valkey-server valkey-server
 
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings

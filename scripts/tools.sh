@@ -2,7 +2,7 @@
 # Finds or installs programs. Sourced from the repository's root.
 
 TOOLS=$PWD/.tools
-PATH=$PATH:$TOOLS/env/bin:/usr/sbin:/sbin
+PATH=$PATH:$TOOLS/env/bin:$TOOLS/bin:/usr/sbin:/sbin
 
 die() { echo "error: $*" >&2; exit 1; }
 has() { command -v "$1" >/dev/null; }
@@ -19,22 +19,36 @@ conda_package() {
   esac
 }
 
+conda_install() { # PREFIX PACKAGE...
+  local installer prefix=$1 verb=create
+  shift
+  for installer in micromamba mamba conda ""; do
+    has "$installer" && break
+  done
+  [[ -n $installer ]] ||
+    die "install micromamba, mamba or conda; or put the programs of these conda-forge packages on PATH: $*"
+  [[ ! -d $prefix/conda-meta ]] || verb=install
+  echo "Installing $* into .tools/" >&2
+  "$installer" "$verb" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+}
+
 # Installs those of the programs that are not on PATH from conda-forge.
 need() {
-  local program installer packages=() verb=create
+  local program packages=()
   for program; do
     has "$program" || packages+=("$(conda_package "$program")")
   done
   ((${#packages[@]})) || return 0
   read -ra packages <<<"$(printf '%s\n' "${packages[@]}" | sort -u | xargs)"
-  for installer in micromamba mamba conda ""; do
-    has "$installer" && break
-  done
-  [[ -n $installer ]] ||
-    die "install micromamba, mamba or conda; or put the programs of these conda-forge packages on PATH: ${packages[*]}"
-  [[ ! -d $TOOLS/env/conda-meta ]] || verb=install
-  echo "Installing ${packages[*]} into .tools/" >&2
-  "$installer" "$verb" --yes --quiet --prefix "$TOOLS/env" --override-channels --channel conda-forge "${packages[@]}" >&2
+  conda_install "$TOOLS/env" "${packages[@]}"
+}
+
+# For a program whose package cannot be installed beside the others. It goes on PATH as NAME.
+need_apart() { # NAME PACKAGE PROGRAM
+  has "$1" && return
+  conda_install "$TOOLS/$1" "$2"
+  mkdir -p "$TOOLS/bin"
+  ln -sf "../$1/bin/$3" "$TOOLS/bin/$1"
 }
 
 need_rust() {

@@ -12,4 +12,5 @@ pub mod server;
 pub mod source;
 pub mod spec;
 pub mod target;
+pub mod upkeep;
 mod wording;

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use super::problems::Totals;
 use crate::engine::{self, Engine, JobId};
 use crate::processor::native::inspect::Inspector;
-use crate::server::{Secrets, Server, Trouble};
+use crate::server::{Secrets, Trouble};
 use crate::source::postgres::{Database, Fault, Faults, Names};
 use crate::source::streams::Streams;
-use crate::spec::{Definition, JobSource, Severity};
+use crate::spec::{Definition, JobSource, Severity, SourceType};
 use crate::target::Target;
 
 pub(super) struct Check<'c, W> {
@@ -24,19 +24,14 @@ impl<W: Write> Check<'_, W> {
             return Ok(());
         }
         let (pipeline, spec) = (&definition.pipeline, &definition.pipeline.spec);
-        let state = Streams::connect(pipeline, self.secrets)
-            .and_then(|mut state| if spec.has_external_source() { state.refuse_eviction() } else { Ok(()) });
-        self.trouble(state)?;
-        for (index, (name, target)) in spec.targets.iter().enumerate() {
-            let server = Server::connect(
-                &format!("the target named {name}"),
-                &target.connection.clone().unwrap_or_default(),
-                self.secrets,
-            );
-            let target = server.and_then(|server| Target::new(server, index, None));
-            self.trouble(
-                target.and_then(|mut target| if engine.writes_json_to(index) { target.require_json() } else { Ok(()) }),
-            )?;
+        let external = spec.sources.iter().filter(|(_, source)| source.r#type == Some(SourceType::External));
+        let globs: Vec<_> = external.map(|(name, _)| spec.streams_of(name)).collect();
+        let state = Streams::connect(pipeline, self.secrets);
+        self.trouble(state.and_then(|mut state| state.check_fitness(globs.iter().map(String::as_str))))?;
+        for target in Target::connect_all(spec, self.secrets, None, |_| true) {
+            let fit =
+                |mut target: Target| if engine.writes_json_to(target.index) { target.require_json() } else { Ok(()) };
+            self.trouble(target.and_then(fit))?;
         }
         let mut fed = Some(Vec::new()).filter(|_| !spec.has_external_source());
         for (source, _) in spec.native_sources() {

@@ -27,6 +27,14 @@ impl PipelineArgs {
         Secrets::new(self.secrets.clone())
     }
 
+    /// For a command whose exit status 1 means something else. Warnings are left out.
+    pub fn require_valid(&self) -> anyhow::Result<Definition> {
+        let mut problems = Vec::new();
+        let definition = self.load_valid(&mut problems)?;
+        definition
+            .with_context(|| format!("the configuration is invalid\n{}", String::from_utf8_lossy(&problems).trim_end()))
+    }
+
     /// Writes every error and warning to `out`, and gives `None` if there is one. A job that was left out for an error would
     /// let its table fall to the `*` job, so a document that cannot be read or placed counts too.
     pub fn load_valid(&self, out: &mut impl Write) -> anyhow::Result<Option<Definition>> {

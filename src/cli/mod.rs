@@ -2,6 +2,8 @@
 
 mod backfill;
 mod connect;
+mod dismiss;
+mod dlq;
 mod dry_run;
 mod eval;
 mod generate;
@@ -13,6 +15,7 @@ mod release;
 mod run;
 mod runtime;
 mod validate;
+mod verify;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
@@ -43,6 +46,13 @@ enum Command {
     Import(import::Args),
     /// Asks for tables to be read again, while changes keep flowing
     Backfill(backfill::Args),
+    /// Compares Redis with what the jobs make of the database now
+    Verify(verify::Args),
+    /// Lists, shows, replays or removes rejected records
+    #[command(subcommand)]
+    Dlq(dlq::Command),
+    /// Clears the warnings that keys may be stale or lost, and checks nothing
+    Dismiss(dismiss::Args),
     /// Removes a stopped pipeline's own keys, slots and publications
     Release(release::Args),
     /// Prints the CustomResourceDefinitions
@@ -77,6 +87,9 @@ pub fn main() -> ExitCode {
         Command::Eval(args) => eval::run(&args),
         Command::Import(args) => import::run(&args),
         Command::Backfill(args) => backfill::run(&args),
+        Command::Verify(args) => verify::run(&args),
+        Command::Dlq(command) => dlq::run(&command),
+        Command::Dismiss(args) => dismiss::run(&args),
         Command::Release(args) => release::run(&args),
         Command::Crds => generate::crds(),
         Command::Schema { file } => generate::schema(file),

@@ -1,6 +1,6 @@
 //! Expressions as jobs spell them: one text, or a mapping from names to further formulas.
 
-use crate::expr::{CompileError, Context, EvalError, Expression, Read};
+use crate::expr::{CompileError, Context, EvalError, Expression, Member, Read};
 use crate::record::{MAX_DEPTH, Object, Value};
 use crate::spec::{ExpressionSpec, ExpressionText, FieldPath, Json, JsonMap, Language, Problems, Severity};
 
@@ -93,13 +93,16 @@ impl Formula {
         }
     }
 
-    /// What each member reads, if the formula spells out an object.
-    pub fn reads_by_member(&self) -> Option<Vec<(String, Vec<Read>)>> {
+    /// What each member depends on, if the formula spells out an object.
+    pub fn members(&self) -> Option<Vec<Member>> {
+        let member = |(name, formula): &(String, Formula)| Member {
+            name: name.clone(),
+            reads: formula.reads(),
+            is_volatile: formula.is_volatile(),
+        };
         match self {
-            Formula::Expression(expression) => expression.reads_by_member(),
-            Formula::Object(members) => {
-                Some(members.iter().map(|(name, formula)| (name.clone(), formula.reads())).collect())
-            }
+            Formula::Expression(expression) => expression.members(),
+            Formula::Object(members) => Some(members.iter().map(member).collect()),
         }
     }
 

@@ -51,8 +51,11 @@ impl Tracer {
         match &step.kind {
             StepKind::Set(field, formula) => self.through(field, formula, step, read),
             StepKind::Map(formula) => self.through(&Path::default(), formula, step, read),
-            StepKind::Lookup(lookup) if read.below(&lookup.field).is_some() => lookup.reads(),
-            StepKind::Lookup(lookup) if lookup.field.overlaps(&read.path) => [vec![read], lookup.reads()].concat(),
+            StepKind::Lookup(lookup) if read.below(&lookup.field).is_some() || lookup.field.overlaps(&read.path) => {
+                self.lineage.volatile |= lookup.is_volatile();
+                let is_replaced = read.below(&lookup.field).is_some();
+                (!is_replaced).then_some(read).into_iter().chain(lookup.reads()).collect()
+            }
             StepKind::Rename { from, to } if let Some(rest) = read.below(to) => {
                 vec![Read { path: from.join(rest), ..read }]
             }
@@ -66,17 +69,18 @@ impl Tracer {
 
     fn through(&mut self, field: &Path, formula: &Formula, step: &Step, read: Read) -> Vec<Read> {
         let Some(rest) = read.below(field) else {
-            return if field.overlaps(&read.path) { [vec![read], formula.reads()].concat() } else { vec![read] };
+            let holds_field = field.overlaps(&read.path);
+            self.lineage.volatile |= holds_field && formula.is_volatile();
+            return if holds_field { [vec![read], formula.reads()].concat() } else { vec![read] };
         };
-        let (reads, rest) = match (rest.split_first(), formula.reads_by_member()) {
+        let (reads, rest) = match (rest.split_first(), formula.members()) {
             (Some((_, inner)), Some(members)) => {
                 let is_read = |name: &String| read.below(&field.join(std::slice::from_ref(name))).is_some();
-                let Some((_, reads)) = members.into_iter().find(|(name, _)| is_read(name)) else {
+                let Some(member) = members.into_iter().find(|member| is_read(&member.name)) else {
                     return self.gone(step, read);
                 };
-                // The formula's other members may be the volatile ones, and a constant is no reason to skip a move.
-                self.lineage.volatile |= formula.is_volatile() && reads.is_empty();
-                (reads, inner)
+                self.lineage.volatile |= member.is_volatile;
+                (member.reads, inner)
             }
             _ => {
                 self.lineage.volatile |= formula.is_volatile();

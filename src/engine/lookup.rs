@@ -76,6 +76,10 @@ impl Lookup {
         self.args.iter().chain(&self.when)
     }
 
+    pub fn is_volatile(&self) -> bool {
+        self.command.ends_with("TTL") || self.formulas().any(Formula::is_volatile)
+    }
+
     pub fn reads(&self) -> Vec<Read> {
         self.formulas().flat_map(Formula::reads).collect()
     }

@@ -11,6 +11,7 @@ mod needs;
 mod old_row;
 mod output;
 mod pipeline_checks;
+mod reach;
 mod render;
 mod retract;
 mod router;
@@ -24,10 +25,11 @@ pub use batch::{Outcome, Processed};
 pub use compile::{Engine, Verdict, compile, compile_lone, compile_shape};
 pub use lookup::{LookupReply, LookupRequest};
 pub use needs::Needs;
+pub use reach::Reach;
 pub use retract::{Retraction, retract};
 pub use router::{JobId, Route};
 pub use settings::Settings;
-pub use write::{Action, Expiry, Write};
+pub use write::{Action, Expiry, Part, Write};
 
 /// Why one record cannot be written. The reason may quote the record's values.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use super::Settings;
 use crate::spec::{
     Capture, DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, Severity,
-    Source, SourceConnection, SourceType, only_tunes_debezium,
+    Source, SourceConnection, SourceType, only_tunes_debezium, secrets,
 };
 
 const FEED_IT_YOURSELF: &str =
@@ -94,9 +94,13 @@ fn check_external(source: &Source, has_connection: bool, path: &FieldPath, probl
 fn check_connection(connection: &RedisConnection, path: &FieldPath, problems: &mut Problems) {
     NumberSetting::PORT.check(connection.port.as_ref(), path, problems);
     NumberSetting::DATABASE.check(connection.db.as_ref(), path, problems);
-    if connection.key_password.as_ref().is_some_and(|password| !password.is_empty()) {
-        let problem = problems.error(&path.key("key_password"), "encrypted private keys are not supported");
-        problem.help("decrypt the key with `openssl pkey`, and keep it in a Secret");
+    for (index, given) in connection.more_hosts.iter().enumerate() {
+        if !secrets::has_reference(given) && RedisConnection::split_port(given).is_none() {
+            problems.error(&path.key("more_hosts").index(index), "expected host:port");
+        }
+    }
+    if connection.sentinel_user.is_some() || connection.sentinel_password.is_some() {
+        problems.require(connection.sentinel_master.as_ref(), &path.key("sentinel_master"), "to log in to a Sentinel");
     }
     match (&connection.cert, &connection.key) {
         (Some(_), key) => drop(problems.require(key.as_ref(), &path.key("key"), "with cert")),

@@ -62,6 +62,7 @@ impl<'a, 'r> Finished<'a, 'r> {
             key: place.key,
             data_type: output.data_type(),
             is_nested: output.nest().is_some(),
+            member: place.member,
             action,
             expiry,
         })

@@ -13,6 +13,8 @@ pub struct Write<'a> {
     pub data_type: DataType,
     /// Whether other rows are in the same document.
     pub is_nested: bool,
+    /// The member of a set, or of the parent's document. Otherwise empty.
+    pub member: &'a str,
     pub action: Action<'a>,
     pub expiry: Expiry,
 }
@@ -55,4 +57,26 @@ pub enum Expiry {
     Unchanged,
     Never,
     Seconds(u64),
+}
+
+/// What of a key a write is about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part<'a> {
+    WholeKey,
+    /// Some of those of a hash or a document.
+    Fields,
+    Member(&'a str),
+}
+
+impl<'a> Write<'a> {
+    pub fn part(&self) -> Part<'a> {
+        match self.action {
+            Action::DeleteKey | Action::Retract(_) | Action::SetString(_) => Part::WholeKey,
+            Action::HashReplace(_) | Action::JsonSet { kept_levels: 0, .. } => Part::WholeKey,
+            _ if self.is_nested || matches!(self.data_type, DataType::Set | DataType::SortedSet) => {
+                Part::Member(self.member)
+            }
+            _ => Part::Fields,
+        }
+    }
 }

@@ -57,11 +57,17 @@ impl Expression {
         paths.into_iter().map(|path| Read { path, any_case }).collect()
     }
 
-    /// What each member reads, if the expression spells out an object.
-    pub fn reads_by_member(&self) -> Option<Vec<(String, Vec<Read>)>> {
-        let Expression::Jmespath(program) = self else { return None };
-        let exact = |paths: Vec<Path>| paths.into_iter().map(Read::exact).collect();
-        Some(program.reads_by_member()?.into_iter().map(|(name, paths)| (name, exact(paths))).collect())
+    /// What each member depends on, if the expression spells out an object.
+    pub fn members(&self) -> Option<Vec<Member>> {
+        if let Expression::Jmespath(program) = self { program.members() } else { None }
+    }
+
+    /// The pieces that its result is joined from: each a fixed text, or `None` for what depends on the record.
+    pub fn pieces(&self) -> Vec<Option<String>> {
+        match self {
+            Expression::Jmespath(program) => program.pieces(),
+            Expression::Sql(query) => query.pieces(),
+        }
     }
 
     /// Whether the same record can give another result next time, by chance or by the clock.
@@ -79,6 +85,13 @@ impl Expression {
             Expression::Sql(_) => &[],
         }
     }
+}
+
+/// One member of an object that an expression spells out.
+pub struct Member {
+    pub name: String,
+    pub reads: Vec<Read>,
+    pub is_volatile: bool,
 }
 
 /// A field that an expression reads.

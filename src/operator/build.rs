@@ -18,6 +18,8 @@ const CONFIG_HASH_ANNOTATION: &str = "rdi-operator.dev/config-hash";
 const CONFIG_ANNOTATION: &str = "rdi-operator.dev/config";
 /// On a processor pod: tells it to stop, and to remove what its pipeline has made.
 pub(super) const RELEASE_ANNOTATION: &str = "rdi-operator.dev/release";
+/// Where SQLite looks first for a place for temporary files, which `rdi verify` fills.
+const SCRATCH_MOUNT: &str = "/var/tmp";
 const NOBODY: u32 = 65532;
 
 pub(super) struct Builder<'b> {
@@ -155,6 +157,7 @@ impl Builder<'_> {
                     {"name": "secrets", "mountPath": SECRETS_MOUNT, "readOnly": true},
                     {"name": "pod", "mountPath": release_folder, "readOnly": true},
                     {"name": "certificates", "mountPath": "/tmp"},
+                    {"name": "scratch", "mountPath": SCRATCH_MOUNT},
                 ],
             }],
             "volumes": [
@@ -162,6 +165,7 @@ impl Builder<'_> {
                 {"name": "secrets", "projected": {"sources": secrets.collect::<Json>()}},
                 annotation_volume("pod", release_file, RELEASE_ANNOTATION),
                 {"name": "certificates", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
+                {"name": "scratch", "emptyDir": {}},
             ],
         });
         spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));

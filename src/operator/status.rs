@@ -14,6 +14,21 @@ use crate::spec::status::{JobStatus, ParkedStream, Phase, PipelineStatus, Reason
 use crate::spec::{ErrorHandling, Json};
 use crate::wording::{clipped, counted};
 
+/// The gravest first.
+const STALENESS: [(Counted, Reason, &str); 3] = [
+    (
+        Counted::Lost,
+        Reason::DataLost,
+        "a Redis server has lost changes of an external source; have Debezium take a snapshot, and run `rdi dismiss`",
+    ),
+    (
+        Counted::Missed,
+        Reason::StaleKeys,
+        "some changes were not followed, or a target has lost them, so the keys of deleted rows may linger; run `rdi verify --prune`",
+    ),
+    (Counted::Truncated, Reason::StaleKeys, "a table was truncated, and the keys of its old rows are still there"),
+];
+
 /// All that is known of one pipeline at one moment.
 pub(super) struct Situation<'s> {
     pub pipeline: &'s Custom,
@@ -162,7 +177,7 @@ impl Situation<'_> {
             Some(Trouble::new(Reason::ColumnMissing, missing))
         } else if let Some(stream) = streams.iter().find(|stream| stream.dead_letters > 0) {
             let message = format!(
-                "some changes were rejected; the stream {} has each with its reason",
+                "some changes were rejected, and are kept in {}; `rdi dlq list` says why",
                 keys::dead_letters(&stream.name)
             );
             Some(Trouble::new(Reason::RecordsRejected, message))
@@ -171,14 +186,9 @@ impl Situation<'_> {
                 Reason::RecordsRejected,
                 "some changes were rejected, and error_handling: ignore did not keep them",
             ))
-        } else if total(reports, Counted::Missed) > 0 {
-            let message = "some changes of a table were not followed, as after a lost slot, so the keys of deleted rows may linger";
-            Some(Trouble::new(Reason::StaleKeys, message))
         } else {
-            let stale = || {
-                Trouble::new(Reason::StaleKeys, "a table was truncated, and the keys of its old rows are still there")
-            };
-            (total(reports, Counted::Truncated) > 0).then(stale)
+            let (_, reason, message) = STALENESS.iter().find(|(counted, ..)| total(reports, *counted) > 0)?;
+            Some(Trouble::new(*reason, *message))
         }
     }
 

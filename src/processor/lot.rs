@@ -42,11 +42,13 @@ pub(super) struct Sorter {
 
 impl Sorter {
     /// Decodes and routes entries, up to the first that must be left in the stream.
-    pub fn sort<'a>(&self, stream: String, entries: Vec<Entry>, engine: &Engine, arena: &'a Arena) -> Lot<'a> {
+    pub fn sort<'a>(&self, stream: String, entries: Vec<Entry<'a>>, engine: &Engine, arena: &'a Arena) -> Lot<'a> {
         let mut lot = Lot { stream, items: Vec::with_capacity(entries.len()), park: None };
         let mut last_route = None;
-        for Entry { position, fields } in entries {
-            let (table, fate) = match self.decoder.decode_entry(&fields, position, arena) {
+        for Entry { position, fields, bytes } in entries {
+            let event =
+                self.decoder.check_size(bytes).and_then(|()| self.decoder.decode_entry(fields, position, arena));
+            let (table, fate) = match event {
                 Ok(Event::NoChange) => (None, Fate::NoChange),
                 Ok(Event::Truncate(table)) => (Some(table), Fate::Truncated),
                 Ok(Event::Change(change)) => (Some(change.table), Fate::Open(arena.alloc(change))),
@@ -132,15 +134,17 @@ impl<'a> Lot<'a> {
         self.items.iter().filter_map(|item| Some((item, item.rejection()?)))
     }
 
-    /// Stops at the first rejected entry for which there is no room, and gives its position.
-    pub fn fit_rejections(&mut self, room: usize, dead_letters: &str) -> Option<Position> {
-        let (index, item) = self.items.iter().enumerate().filter(|(_, item)| item.rejection().is_some()).nth(room)?;
-        let position = item.position;
-        let message =
-            format!("{dead_letters} is full, and the next record is rejected too; mend the job, or trim that stream");
+    /// Stops at the first rejected entry for which there is no room, and gives the rejected ones from there on.
+    pub fn fit_rejections(&mut self, room: usize, dead_letters: &str) -> Vec<Position> {
+        let rejected = self.items.iter().enumerate().filter(|(_, item)| item.rejection().is_some());
+        let (indices, positions): (Vec<_>, Vec<_>) = rejected.skip(room).map(|(at, item)| (at, item.position)).unzip();
+        let Some((&index, &position)) = indices.first().zip(positions.first()) else { return positions };
+        let message = format!(
+            "{dead_letters} is full, and the next record is rejected too; mend the job, and run `rdi dlq replay` or `purge`"
+        );
         self.items.truncate(index);
         self.park = Some((position, Trouble::new(Reason::DeadLettersFull, message)));
-        Some(position)
+        positions
     }
 
     pub fn tally(&self) -> BTreeMap<(Option<JobId>, &'a str, Counted), u64> {

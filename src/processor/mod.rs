@@ -1,5 +1,6 @@
 //! The running pipeline: order, retries, rejections, backfills, and what it tells about itself.
 
+mod claim;
 mod lot;
 mod metrics;
 pub mod native;
@@ -10,7 +11,7 @@ mod retry;
 mod session;
 mod settle;
 mod survey;
-mod tuning;
+pub mod tuning;
 mod worker;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use metrics::Metrics;
 pub use release::release;
 use report::Report;
 use retry::Post;
+pub use retry::connect_targets;
 
 /// The port on which a processor pod serves `/status`, `/metrics` and `/healthz`.
 pub const HTTP_PORT: u16 = 8080;

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use sha1::{Digest, Sha1};
 
+use super::claim::Claimed;
 use crate::record::Position;
 use crate::server::Trouble;
+use crate::source::streams::Serials;
 
 /// A read asks for entries by number, so their size is guessed from the last ones.
 const BATCH_BYTES: usize = 4 << 20;
+/// When that guess was wrong, the entries past this are dropped, and read again.
+pub(super) const MAX_BATCH_BYTES: usize = 2 * BATCH_BYTES;
 const LEAST_WINDOW: usize = 16;
 
 #[derive(Default)]
@@ -24,8 +28,10 @@ pub(super) struct Partition {
     pub last_logged: Option<Trouble>,
     /// Whether a parked stream is to be tried again.
     pub is_due: bool,
-    /// Once it is claimed: for each target, the last entry that it has had and that is still in the stream.
-    pub claimed: Option<Vec<Option<Position>>>,
+    /// One for each target.
+    pub claimed: Option<Vec<Claimed>>,
+    /// As last recorded in `state`.
+    pub serials: Serials,
     /// How many entries to read. Zero for a quiet stream.
     window: usize,
     entry_bytes: usize,

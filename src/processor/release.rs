@@ -1,11 +1,13 @@
 //! Removes what a pipeline keeps for itself: slots, publications and keys. Synced data, incoming streams and dead letters stay.
 
+use std::time::Duration;
+
 use super::native::progress::Progress;
 use crate::server::keys::{self, Keys};
-use crate::server::{Secrets, Server, Trouble};
+use crate::server::{Scan, Secrets, Server, Trouble};
 use crate::source::postgres::{Database, Names};
 use crate::source::streams::Streams;
-use crate::spec::{Declared, PipelineSpec, RedisConnection};
+use crate::spec::{Declared, OWN_KEY_PREFIX, PipelineSpec, RedisConnection};
 
 const DISOWN: &str =
     "if redis.call('HGET', KEYS[1], 'pipeline') == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0";
@@ -48,26 +50,20 @@ fn drop_made(pipeline: &Declared<PipelineSpec>, source: &str, secrets: &Secrets)
 }
 
 fn clean(role: &str, connection: &RedisConnection, keys: &Keys, secrets: &Secrets) -> Result<u64, Trouble> {
-    let mut server = Server::connect(role, connection, secrets)?;
-    let (mut removed, mut cursor) = (0, 0);
+    let mut server = Server::connect(role, connection, secrets, Duration::ZERO)?;
+    let (mut removed, mut scan) = (0, Scan::default());
     loop {
-        let scan = redis::cmd("SCAN").arg((cursor, "MATCH", format!("{}*", keys.prefix()), "COUNT", 1000)).take();
-        let (next, found): (u64, Vec<String>) = server.query(&scan)?;
-        for key in found {
+        let found = server.scan(&mut scan, ("MATCH", format!("{OWN_KEY_PREFIX}*")))?;
+        for key in found.iter().filter(|key| keys.prefixes().iter().any(|prefix| key.starts_with(prefix))) {
             if key.starts_with(&keys.streams("")) {
-                for stream in server.query::<Vec<String>>(&redis::Cmd::hkeys(&key))? {
-                    removed += server.query::<u64>(redis::cmd("EVAL").arg((
-                        DISOWN,
-                        1,
-                        keys::owner(&stream),
-                        &keys.identity,
-                    )))?;
+                for stream in server.query::<Vec<String>>(&redis::Cmd::hkeys(key))? {
+                    let disown = (DISOWN, 1, keys::owner(&stream), &keys.identity);
+                    removed += server.query::<u64>(redis::cmd("EVAL").arg(disown))?;
                 }
             }
             removed += server.query::<u64>(&redis::Cmd::del(key))?;
         }
-        cursor = next;
-        if cursor == 0 {
+        if scan == Scan::default() {
             return Ok(removed);
         }
     }

@@ -84,9 +84,14 @@ pub enum Counted {
     Evicted,
     /// Not a change, but a stretch of them that was not followed.
     Missed,
+    /// Likewise, a stretch of an external source's changes that a server has lost.
+    Lost,
 }
 
 impl Counted {
+    /// A job with any of these stays Degraded.
+    pub const STALE: [Counted; 3] = [Counted::Truncated, Counted::Missed, Counted::Lost];
+
     pub fn name(self) -> &'static str {
         match self {
             Counted::Written => "written",
@@ -96,6 +101,7 @@ impl Counted {
             Counted::Discarded => "discarded",
             Counted::Evicted => "evicted",
             Counted::Missed => "missed",
+            Counted::Lost => "lost",
         }
     }
 }

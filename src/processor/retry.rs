@@ -11,7 +11,7 @@ use super::Options;
 use super::report::Report;
 use crate::engine::Engine;
 use crate::server::keys::Keys;
-use crate::server::{Server, Trouble};
+use crate::server::{Secrets, Trouble};
 use crate::source::streams::Streams;
 use crate::spec::Definition;
 use crate::target::{ReplicaWait, Target};
@@ -36,7 +36,7 @@ pub(super) enum Ending {
     Stopped,
     /// With what could not be finished, if anything.
     Idle(Option<Trouble>),
-    /// A Secret has changed.
+    /// A Secret or a primary has changed.
     Outdated,
 }
 
@@ -47,7 +47,7 @@ impl Post<'_> {
             let trouble = match session() {
                 Ok(Ending::Idle(undone)) => return undone.map_or(Ok(()), Err),
                 Ok(Ending::Stopped | Ending::Outdated) => continue,
-                Err(trouble) if trouble.needs_a_person() && !self.options.is_observed => return Err(trouble),
+                Err(trouble) if trouble.needs_a_person() && self.may_give_up() => return Err(trouble),
                 Err(trouble) => trouble,
             };
             let earlier = self.report.lock().trouble.replace(trouble.clone());
@@ -60,6 +60,11 @@ impl Post<'_> {
             self.is_stopped(delays.next().unwrap_or_default());
         }
         Ok(())
+    }
+
+    /// Not while someone reads the report, nor while other sources could go on.
+    fn may_give_up(&self) -> bool {
+        !self.options.is_observed && (self.options.until_idle || self.definition.pipeline.spec.sources.len() == 1)
     }
 
     /// Waits up to `timeout` to be told to stop.
@@ -75,27 +80,12 @@ impl Post<'_> {
         Streams::connect(&self.definition.pipeline, &self.options.secrets)
     }
 
-    /// Those that some job uses.
     pub fn connect_targets(&self, replica_wait: Option<ReplicaWait>) -> Result<Vec<Target>, Trouble> {
-        let mut targets = Vec::new();
-        let all = self.definition.pipeline.spec.targets.iter().enumerate();
-        for (index, (name, target)) in all.filter(|(index, _)| self.engine.uses_target(*index)) {
-            let connection = target.connection.clone().unwrap_or_default();
-            let server = Server::connect(&format!("the target named {name}"), &connection, &self.options.secrets)?;
-            let target = targets.push_mut(Target::new(server, index, replica_wait)?);
-            if self.engine.writes_json_to(index) {
-                target.require_json()?;
-            }
-        }
-        Ok(targets)
+        connect_targets(self.definition, self.engine, &self.options.secrets, replica_wait)
     }
 
-    pub fn fence(&self, target: &Target, partition: &str) -> String {
-        self.keys().fence(&self.engine.settings.targets[target.index], partition)
-    }
-
-    pub fn is_outdated(&self, state: &Streams, targets: &[Target]) -> bool {
-        let mut servers = targets.iter().map(|target| &target.server).chain([&state.server]);
+    pub fn is_outdated(&self, state: &mut Streams, targets: &mut [Target]) -> bool {
+        let mut servers = targets.iter_mut().map(|target| &mut target.server).chain([&mut state.server]);
         servers.any(|server| server.is_outdated(&self.options.secrets))
     }
 
@@ -113,4 +103,19 @@ impl Post<'_> {
             tracing::warn!(job, "{warning}");
         }
     }
+}
+
+/// Those that some job uses.
+pub fn connect_targets(
+    definition: &Definition,
+    engine: &Engine,
+    secrets: &Secrets,
+    replica_wait: Option<ReplicaWait>,
+) -> Result<Vec<Target>, Trouble> {
+    let fit = |mut target: Target| {
+        if engine.writes_json_to(target.index) { target.require_json().map(|()| target) } else { Ok(target) }
+    };
+    let targets =
+        Target::connect_all(&definition.pipeline.spec, secrets, replica_wait, |index| engine.uses_target(index));
+    targets.map(|target| fit(target?)).collect()
 }

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::lot::Lot;
+use super::partition::MAX_BATCH_BYTES;
 use super::retry::Ending;
 use super::tuning::Tuning;
 use super::worker::Worker;
 use crate::record::Arena;
 use crate::server::Trouble;
-use crate::source::streams::{Claim, Entry, Reader, Streams};
+use crate::source::streams::{Collector, Fetched, Reader, Streams};
 use crate::spec::status::Reason;
 use crate::target::Target;
 
@@ -32,9 +33,7 @@ impl<'s, 'w> Session<'s, 'w> {
         let post = worker.post;
         let tuning = Tuning::resolve(&post.engine.settings.processors, &post.options.secrets)?;
         let mut streams = post.connect_state()?;
-        if !worker.sources.is_empty() {
-            streams.refuse_eviction()?;
-        }
+        streams.check_fitness(worker.sources.iter().map(|(discovery, _)| discovery.glob.as_str()))?;
         let process = *worker.process.get_or_insert(streams.time_in_microseconds()?);
         for (source, (discovery, _)) in worker.sources.iter().enumerate() {
             discovery
@@ -54,6 +53,7 @@ impl<'s, 'w> Session<'s, 'w> {
         self.survey()?;
         let post = self.worker.post;
         self.targets = post.connect_targets(self.tuning.replica_wait)?;
+        self.claim_known()?;
         let (mut last_survey, mut wait) = (Instant::now(), None);
         let ending = loop {
             if arena.allocated_bytes() > KEPT_ARENA_BYTES {
@@ -65,7 +65,7 @@ impl<'s, 'w> Session<'s, 'w> {
                 break Ending::Idle(self.worker.left_undone());
             }
             if last_survey.elapsed() >= SURVEY_INTERVAL {
-                if post.is_outdated(&self.streams, &self.targets) {
+                if post.is_outdated(&mut self.streams, &mut self.targets) {
                     break Ending::Outdated;
                 }
                 self.survey()?;
@@ -88,7 +88,7 @@ impl<'s, 'w> Session<'s, 'w> {
             |lot: &mut Lot| lot.needs_claim() && self.worker.partitions.get(&lot.stream).claimed.is_none();
         // What was read before a claim may have been overtaken by the last reader, so it is read again.
         let unclaimed: Vec<Lot> = lots.extract_if(.., is_unclaimed).collect();
-        unclaimed.iter().try_for_each(|lot| self.claim(lot))?;
+        unclaimed.iter().try_for_each(|lot| self.claim_or_park(lot))?;
         if !lots.is_empty() {
             self.settle(lots, arena)?;
             self.worker.post.metrics.time_batch(started.elapsed());
@@ -116,58 +116,30 @@ impl<'s, 'w> Session<'s, 'w> {
         if let Some(wait) = wait.filter(|_| schedule.quiet.is_empty()) {
             std::thread::sleep(wait);
         }
-        let fetched = self.streams.read(&schedule.busy, &schedule.quiet, wait)?;
-        let mut sort = |(stream, entries): (String, Vec<Entry>)| {
+        let max_event_bytes = engine.settings.max_event_bytes();
+        let mut collector = Collector { arena, room: MAX_BATCH_BYTES, max_event_bytes, fetched: Vec::new() };
+        self.streams.read(&schedule.busy, &schedule.quiet, wait, &mut collector)?;
+        let sort = |Fetched { stream, entries, first, count, bytes }: Fetched<'a>| {
             let partition = partitions.get(&stream);
-            let bytes = entries.iter().flat_map(|entry| &entry.fields).map(Vec::len).sum();
-            partition.note_read(entries.first()?.position, entries.len(), bytes);
+            partition.note_read(first, count, bytes);
             let lot = sources[partition.source].1.sort(stream, entries, engine, arena);
             match (lot.items.iter().rev().find_map(|item| item.job), &lot.park) {
                 (Some(job), _) => engine.name_of(job).clone_into(&mut partition.job),
                 (None, Some(_)) => partition.job.clear(),
                 (None, None) => {}
             }
-            Some(lot)
+            lot
         };
-        Ok(fetched.into_iter().filter_map(&mut sort).collect())
+        Ok(collector.fetched.into_iter().map(sort).collect())
     }
 
-    /// Takes the stream in `state`, then in each target, and checks that no one took it in between. Of two sessions
-    /// that do this at once, at least one is stopped before it writes.
-    pub fn claim(&mut self, lot: &Lot) -> Result<(), Trouble> {
-        let stream = &lot.stream;
-        let source = self.worker.partitions.get(stream).source;
-        let why = match self.streams.claim(stream, &self.worker.sources[source].0.glob, &self.reader)? {
-            Claim::Granted => return self.take_fences(stream),
-            Claim::Yielded => Trouble::new(Reason::Superseded, "a newer processor of this pipeline is reading it"),
-            Claim::OwnedBy(_) if !lot.needs_claim() => Trouble::new(Reason::NoJob, "another pipeline reads it"),
-            Claim::OwnedBy(owner) => {
-                Trouble::new(Reason::OwnedByAnother, format!("it belongs to the pipeline {owner}"))
-            }
-        };
-        self.park(stream, lot.items.first().map(|item| item.position).unwrap_or_default(), why);
-        Ok(())
-    }
-
-    fn take_fences(&mut self, stream: &str) -> Result<(), Trouble> {
-        let mut applied = Vec::new();
-        for target in &mut self.targets {
-            let position = target.take_fence(&self.worker.post.fence(target, stream), &self.reader.token)?;
-            // A position whose entry is gone was confirmed, or belongs to an earlier stream of this name.
-            applied.push(match position {
-                Some(position) if self.streams.holds(stream, position)? => Some(position),
-                _ => None,
-            });
+    pub fn claim_or_park(&mut self, lot: &Lot) -> Result<(), Trouble> {
+        let Some(mut why) = self.claim(&lot.stream)? else { return Ok(()) };
+        if why.reason == Reason::OwnedByAnother && !lot.needs_claim() {
+            why = Trouble::new(Reason::NoJob, "another pipeline reads it");
         }
-        if self.streams.token_of(stream)?.as_ref() != Some(&self.reader.token) {
-            return Err(self.superseded(stream));
-        }
-        self.worker.partitions.get(stream).claimed = Some(applied);
+        self.park(&lot.stream, lot.items.first().map(|item| item.position).unwrap_or_default(), why);
         Ok(())
-    }
-
-    pub fn superseded(&self, stream: &str) -> Trouble {
-        self.streams.server.complain(Reason::Superseded, &format!("another processor has taken over {stream}"))
     }
 
     fn has_found_all(&self) -> bool {

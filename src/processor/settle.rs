@@ -1,14 +1,16 @@
 //! Takes a batch from its changes to its confirmation: transform, write, and only then remove from the streams.
 
-use super::lot::{Fate, Lot};
+use std::collections::BTreeMap;
+
+use super::lot::{Fate, Item, Lot};
 use super::report::Counted;
 use super::session::Session;
 use super::tuning::OnRejection;
 use crate::engine::JobId;
 use crate::record::{Arena, Position};
 use crate::server::{Trouble, keys};
-use crate::source::streams::{Confirmation, DeadLetter};
-use crate::target::{Fence, Record, look_up};
+use crate::source::streams::{Confirmation, DeadLetter, Serials};
+use crate::target::{Record, look_up};
 
 impl<'w> Session<'_, 'w> {
     pub fn settle<'a>(&mut self, mut lots: Vec<Lot<'a>>, arena: &'a Arena) -> Result<(), Trouble>
@@ -24,9 +26,8 @@ impl<'w> Session<'_, 'w> {
             any_refused |= self.write(slot, &mut lots)?;
         }
         for lot in lots.iter_mut().filter(|_| any_refused) {
-            if let Some(refused) = self.fit_rejections(lot)? {
-                self.rewind(&lot.stream, refused)?;
-            }
+            let left = self.fit_rejections(lot)?;
+            self.owe(&lot.stream, &left)?;
         }
         self.confirm(&lots)?;
         for Lot { stream, park, .. } in lots {
@@ -47,9 +48,7 @@ impl<'w> Session<'_, 'w> {
                 .into_iter()
                 .for_each(|(job, warning)| self.worker.post.warn(engine.name_of(job), warning));
         }
-        let outcomes = engine.process(&changes, arena, |requests| {
-            look_up(requests, self.targets.iter_mut().map(|target| (target.index, &mut target.server)), arena)
-        });
+        let outcomes = engine.process(&changes, arena, |requests| look_up(requests, &mut self.targets, arena));
         let mut outcomes = outcomes?.into_iter();
         for lot in lots {
             if !lot.take_outcomes(&mut outcomes) {
@@ -59,10 +58,10 @@ impl<'w> Session<'_, 'w> {
         Ok(())
     }
 
-    /// Gives the position of the first rejected entry that the dead-letter stream has no room for.
-    fn fit_rejections(&mut self, lot: &mut Lot) -> Result<Option<Position>, Trouble> {
+    /// Gives the rejected entries that the dead-letter stream has no room for.
+    fn fit_rejections(&mut self, lot: &mut Lot) -> Result<Vec<Position>, Trouble> {
         if self.tuning.on_rejection != OnRejection::KeepOrPark || lot.rejected().next().is_none() {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         let room = self.tuning.max_dead_letters.saturating_sub(self.streams.dead_letter_count(&lot.stream)?);
         Ok(lot.fit_rejections(room as usize, &keys::dead_letters(&lot.stream)))
@@ -72,35 +71,36 @@ impl<'w> Session<'_, 'w> {
     fn write(&mut self, slot: usize, lots: &mut [Lot]) -> Result<bool, Trouble> {
         let target = &mut self.targets[slot];
         let (mut records, mut items, mut fences) = (Vec::new(), Vec::new(), Vec::new());
-        for lot in lots {
-            let applied = self.worker.partitions.get(&lot.stream).claimed.as_ref().and_then(|applied| applied[slot]);
-            let mut last = None;
-            for item in
-                lot.items.iter_mut().filter(|item| item.writes().iter().any(|write| write.target == target.index))
-            {
-                records.push(Record { writes: item.writes(), is_repeat: Some(item.position) <= applied });
-                last = Some(item.position).max(applied);
+        let mut lots: BTreeMap<&String, &mut Vec<Item>> =
+            lots.iter_mut().map(|lot| (&lot.stream, &mut lot.items)).collect();
+        for (stream, partition) in &mut self.worker.partitions.by_stream {
+            let Some((lot, claims)) = lots.remove(stream).zip(partition.claimed.as_mut()) else { continue };
+            let (claim, mut last) = (&mut claims[slot], None);
+            for item in lot.iter_mut().filter(|item| item.writes().iter().any(|write| write.target == target.index)) {
+                records.push(Record { writes: item.writes(), is_repeat: claim.is_repeat(item.position) });
+                claim.owed.remove(last.insert(item.position));
                 items.push(item);
             }
-            fences.extend(last.map(|position| Fence { key: self.worker.post.fence(target, &lot.stream), position }));
+            fences.extend(last.map(|last| claim.fence_through(last)));
         }
         if records.is_empty() {
             return Ok(false);
         }
-        let refused = target.write(&records, &fences, &self.reader.token)?;
+        let refused = target.write(&records, &mut fences)?;
         for (record, rejection) in refused.iter().rev() {
             items[*record].fate = Fate::Processed(Err(rejection.clone()));
         }
         Ok(!refused.is_empty())
     }
 
-    /// A refused record that stays in its stream must be written in full next time, so no target may count it as had.
-    fn rewind(&mut self, stream: &str, refused: Position) -> Result<(), Trouble> {
-        for target in &mut self.targets {
-            let fence = Fence { key: self.worker.post.fence(target, stream), position: refused.previous() };
-            target.write(&[], &[fence], &self.reader.token)?;
+    /// A refused record that stays in its stream must be written in full next time.
+    fn owe(&mut self, stream: &str, left: &[Position]) -> Result<(), Trouble> {
+        let claims = self.worker.partitions.get(stream).claimed.iter_mut().flatten();
+        for (target, claim) in self.targets.iter_mut().zip(claims) {
+            let Some(had) = claim.had.filter(|_| !left.is_empty()) else { continue };
+            claim.owed.extend(left.iter().filter(|entry| **entry <= had));
+            target.write(&[], &mut [claim.fence_through(had)])?;
         }
-        self.worker.partitions.get(stream).claimed = Some(vec![None; self.targets.len()]);
         Ok(())
     }
 
@@ -108,9 +108,10 @@ impl<'w> Session<'_, 'w> {
         let lots: Vec<(&Lot, Position)> =
             lots.iter().filter_map(|lot| Some((lot, lot.items.last()?.position))).collect();
         let evictions: Vec<u64> = lots.iter().map(|(lot, _)| self.evictions(lot)).collect::<Result<_, _>>()?;
+        let serials: Vec<Serials> = lots.iter().map(|(lot, _)| self.serials_now(&lot.stream)).collect();
         let worker = &*self.worker;
         let mut confirmations = Vec::new();
-        for (&(lot, through), evicted) in lots.iter().zip(evictions) {
+        for ((&(lot, through), evicted), serials) in lots.iter().zip(evictions).zip(&serials) {
             let Some(partition) = worker.partitions.by_stream.get(&lot.stream) else { continue };
             let name_of =
                 |job: Option<JobId>| job.map_or(partition.job.as_str(), |job| worker.post.engine.name_of(job));
@@ -123,6 +124,7 @@ impl<'w> Session<'_, 'w> {
                 reader: partition.claimed.as_ref().map(|_| &self.reader),
                 through,
                 job: &partition.job,
+                serials,
                 counts: counts
                     .map(|(job, counted, count)| (format!("{}:{}", counted.name(), name_of(job)), count))
                     .collect(),
@@ -138,6 +140,13 @@ impl<'w> Session<'_, 'w> {
             .try_for_each(|((lot, through), is_done)| self.after_confirming(lot, through, is_done))
     }
 
+    fn serials_now(&mut self, stream: &str) -> Serials {
+        let partition = self.worker.partitions.get(stream);
+        let written = self.targets.iter().zip(partition.claimed.iter().flatten());
+        let written = written.map(|(target, claim)| (target.name.clone(), claim.fence.serial));
+        partition.serials.clone().into_iter().chain(written.filter(|(_, serial)| *serial > 0)).collect()
+    }
+
     /// How many dead letters this lot's will push out.
     fn evictions(&mut self, lot: &Lot) -> Result<u64, Trouble> {
         let added = lot.rejected().count() as u64;
@@ -148,15 +157,19 @@ impl<'w> Session<'_, 'w> {
     }
 
     fn after_confirming(&mut self, lot: &Lot, through: Position, is_done: bool) -> Result<(), Trouble> {
+        let serials = self.serials_now(&lot.stream);
         let partition = self.worker.partitions.get(&lot.stream);
         match (is_done, &mut partition.claimed) {
             (true, claimed) => {
-                partition.head = Some(through);
-                claimed.iter_mut().flatten().for_each(|applied| *applied = applied.filter(|last| *last > through));
+                (partition.head, partition.serials) = (Some(through), serials);
+                for claim in claimed.iter_mut().flatten() {
+                    (claim.had, claim.fence.confirmed) = (claim.had.filter(|had| *had > through), claim.fence.serial);
+                    claim.owed.retain(|entry| *entry > through);
+                }
                 self.count(lot);
             }
             (false, Some(_)) => return Err(self.superseded(&lot.stream)),
-            (false, None) => self.claim(lot)?,
+            (false, None) => self.claim_or_park(lot)?,
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::server::{Trouble, keys};
 use crate::spec::status::Reason;
 
 impl Session<'_, '_> {
-    /// Refreshes the report, checks that idle servers are still there, and gives parked streams another try.
+    /// Refreshes the report, checks that idle servers still have their data, and gives parked streams another try.
     pub fn survey(&mut self) -> Result<(), Trouble> {
         self.streams.stay_alive(&self.reader)?;
         let partitions = &mut self.worker.partitions.by_stream;
@@ -42,7 +42,10 @@ impl Session<'_, '_> {
                 }
             }
         }
-        self.targets.iter_mut().try_for_each(|target| target.server.query(&redis::cmd("PING")))
+        self.targets.iter_mut().enumerate().try_for_each(|(slot, target)| {
+            let claims = self.worker.partitions.by_stream.values_mut().flat_map(|partition| &mut partition.claimed);
+            target.check_fences(&claims.map(|claims| &mut claims[slot].fence).collect::<Vec<_>>(), false)
+        })
     }
 
     pub fn park(&mut self, stream: &str, at: Position, why: Trouble) {

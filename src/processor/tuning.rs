@@ -5,7 +5,7 @@ use crate::spec::{DlqOverflow, ErrorHandling, NumberSetting, Processors};
 use crate::target::ReplicaWait;
 
 #[derive(Clone, Copy)]
-pub(super) struct Tuning {
+pub struct Tuning {
     pub batch_size: usize,
     pub max_dead_letters: u64,
     pub on_rejection: OnRejection,
@@ -13,7 +13,7 @@ pub(super) struct Tuning {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum OnRejection {
+pub enum OnRejection {
     KeepOrPark,
     KeepAndEvict,
     OnlyCount,

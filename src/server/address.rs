@@ -1,25 +1,29 @@
 //! A connection's settings, with every `${NAME}` filled in and every file read.
 
-use redis::io::tcp::TcpSettings;
-use redis::{
-    Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisResult, TlsCertificates,
-};
-
+use super::tls::Certificates;
 use super::{Secrets, Trouble};
 use crate::spec::status::Reason;
 use crate::spec::{NumberSetting, RedisConnection};
 
+/// A host and a port.
+pub(super) type Place = (String, u16);
+
 /// Holds secrets, so it cannot be printed.
 #[derive(PartialEq)]
 pub(super) struct Address {
-    host: String,
-    port: u16,
-    db: u32,
-    user: Option<String>,
-    password: Option<String>,
-    tls: bool,
-    cacert: Option<Vec<u8>>,
-    cert_and_key: Option<(Vec<u8>, Vec<u8>)>,
+    /// Tried in turn.
+    pub places: Vec<Place>,
+    pub login: Login,
+    /// If the places are Sentinels: the primary's name, and the login to them.
+    pub sentinel: Option<(String, Login)>,
+    pub tls: Option<Certificates>,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Login {
+    pub user: Option<String>,
+    pub password: Option<String>,
+    pub db: u32,
 }
 
 impl Address {
@@ -29,38 +33,38 @@ impl Address {
             Ok::<_, Trouble>(filled.filter(|text| !text.is_empty()))
         };
         let pem = |field, given| text(given)?.map(|text| read_pem(field, text)).transpose();
-        let (cacert, cert_and_key) =
-            (pem("cacert", &spec.cacert)?, pem("cert", &spec.cert)?.zip(pem("key", &spec.key)?));
+        let certificates = Certificates {
+            roots: pem("cacert", &spec.cacert)?,
+            own: pem("cert", &spec.cert)?.zip(pem("key", &spec.key)?),
+            key_password: text(&spec.key_password)?,
+        };
+        let port = secrets.number(spec.port_setting(), spec.port.as_ref())? as u16;
+        let mut places = vec![(text(&spec.host)?.unwrap_or_default(), port)];
+        for given in &spec.more_hosts {
+            let wrong = || Trouble::new(Reason::BadSetting, format!("{given} under more_hosts is not host:port"));
+            places.push(RedisConnection::split_port(&secrets.fill(given)?).ok_or_else(wrong)?);
+        }
+        let db = secrets.number(&NumberSetting::DATABASE, spec.db.as_ref())?;
+        let to_sentinels = Login { user: text(&spec.sentinel_user)?, password: text(&spec.sentinel_password)?, db: 0 };
+        let is_secure = spec.tls.unwrap_or(certificates.roots.is_some() || certificates.own.is_some());
         Ok(Address {
-            host: text(&spec.host)?.unwrap_or_default(),
-            port: secrets.number(&NumberSetting::PORT, spec.port.as_ref())? as u16,
-            db: secrets.number(&NumberSetting::DATABASE, spec.db.as_ref())?,
-            user: text(&spec.user)?,
-            password: text(&spec.password)?,
-            tls: spec.tls.unwrap_or(cacert.is_some() || cert_and_key.is_some()),
-            cacert,
-            cert_and_key,
+            places,
+            login: Login { user: text(&spec.user)?, password: text(&spec.password)?, db },
+            sentinel: text(&spec.sentinel_master)?.map(|name| (name, to_sentinels)),
+            tls: is_secure.then_some(certificates),
         })
     }
 
-    pub fn client(&self) -> RedisResult<Client> {
-        // Kvrocks refuses CLIENT SETINFO.
-        let mut login = RedisConnectionInfo::default().set_db(self.db.into()).set_skip_set_lib_name();
-        login = self.user.iter().fold(login, RedisConnectionInfo::set_username);
-        login = self.password.iter().fold(login, RedisConnectionInfo::set_password);
-        let (host, port) = (self.host.clone(), self.port);
-        let address = match self.tls {
-            true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
-            false => ConnectionAddr::Tcp(host, port),
-        };
-        let tcp = TcpSettings::default().set_nodelay(true);
-        let info = address.into_connection_info()?.set_redis_settings(login).set_tcp_settings(tcp);
-        if !self.tls {
-            return Client::open(info);
+    /// What the first place that works gives, or else the trouble of the first.
+    pub fn first_working<T>(&self, mut open: impl FnMut(&Place) -> Result<T, Trouble>) -> Result<T, Trouble> {
+        let mut first = None;
+        for place in &self.places {
+            match open(place) {
+                Ok(opened) => return Ok(opened),
+                Err(trouble) => first = first.or(Some(trouble)),
+            }
         }
-        let client_tls =
-            self.cert_and_key.clone().map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
-        Client::build_with_tls(info, TlsCertificates { client_tls, root_cert: self.cacert.clone() })
+        Err(first.unwrap_or_else(|| Trouble::new(Reason::BadSetting, "it has no host")))
     }
 }
 

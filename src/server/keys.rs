@@ -8,8 +8,17 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// All of the pipeline's keys but the owner records start with this. An identity holds no colon.
-    pub fn prefix(&self) -> String {
+    /// Each of the pipeline's keys but the owner records starts with one of these. An identity holds no colon.
+    pub fn prefixes(&self) -> [String; 2] {
+        [self.prefix(), self.in_target()]
+    }
+
+    /// For `state`. The braces put all in one slot of a Cluster, with the dead letters of the pipeline's tables.
+    fn prefix(&self) -> String {
+        format!("{OWN_KEY_PREFIX}{{{}}}:", self.identity)
+    }
+
+    fn in_target(&self) -> String {
         format!("{OWN_KEY_PREFIX}{}:", self.identity)
     }
 
@@ -38,15 +47,35 @@ impl Keys {
         format!("{}backfills:{source}", self.prefix())
     }
 
+    /// In `state`, a list that is there while `rdi verify` runs: the places that databases' changes were written to.
+    pub fn touched(&self) -> String {
+        format!("{}touched", self.prefix())
+    }
+
+    /// In `state`, there while a command wants the readers of databases to write nothing.
+    pub fn hold(&self) -> String {
+        format!("{}hold", self.prefix())
+    }
+
     /// No such stream exists. A table's dead-letter stream is named for it.
     pub fn table_stream(&self, source: &str, schema: &str, table: &str) -> String {
         format!("data:{{{}}}:{source}.{schema}.{table}", self.identity)
     }
 
-    /// In a target, a hash: the `token` of the one session that may write this stream's rows, and its `position`.
+    /// In a target, a hash: the `token` of the one session that may write this stream's rows, and how far it is.
     pub fn fence(&self, target: &str, stream: &str) -> String {
-        format!("{}fence:{target}:{stream}", self.prefix())
+        format!("{}fence:{target}:{stream}", self.in_target())
     }
+
+    /// The same for a database.
+    pub fn source_fence(&self, target: &str, source: &str) -> String {
+        self.fence(target, &format!("source:{source}"))
+    }
+}
+
+/// A copy of a fence, which the tag puts on another primary of a Cluster.
+pub fn fence_copy(fence: &str, tag: u32) -> String {
+    fence.replacen(":fence:", &format!(":fence:{{{tag}}}:"), 1)
 }
 
 /// In `state`, a hash: the `pipeline` that owns the stream, and the `token` of its reader. All pipelines must find it,

@@ -1,6 +1,8 @@
 //! Sorts errors into those of a server, which are waited out, and those of one record, which is rejected.
 
-use redis::{ErrorKind, RedisError, ServerError};
+use std::io::{self, ErrorKind};
+
+use redis::ServerError;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::status::Reason;
@@ -34,21 +36,27 @@ impl Trouble {
         )
     }
 
-    pub(super) fn from_redis(error: &RedisError) -> Trouble {
-        let refusal = error.clone().into_server_errors().and_then(|refusals| Some(refusals.first()?.1.clone()));
-        match refusal {
-            _ if error.kind() == ErrorKind::AuthenticationFailed => {
-                Trouble::new(Reason::AuthFailed, "the user name or the password is wrong")
-            }
-            Some(refusal) => Trouble::from_refusal(&refusal),
-            None if error.is_timeout() => Trouble::new(Reason::Unreachable, "it does not answer"),
-            None if error.is_io_error() => Trouble::new(Reason::Unreachable, format!("it cannot be reached: {error}")),
-            // The library's account of a reply that it cannot read quotes the reply.
-            None => Trouble::new(Reason::ServerRefuses, format!("it gave an unexpected reply ({})", error.category())),
+    /// Servers have several words for a login that fails.
+    pub(super) fn at_login(self) -> Trouble {
+        match self.reason {
+            Reason::Unreachable => self,
+            Reason::AuthFailed => Trouble::new(Reason::AuthFailed, "the user name or the password is wrong"),
+            _ => Trouble { reason: Reason::AuthFailed, ..self },
         }
     }
+}
 
-    fn from_refusal(refusal: &ServerError) -> Trouble {
+impl From<io::Error> for Trouble {
+    fn from(error: io::Error) -> Trouble {
+        match error.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => Trouble::new(Reason::Unreachable, "it does not answer"),
+            _ => Trouble::new(Reason::Unreachable, format!("it cannot be reached: {error}")),
+        }
+    }
+}
+
+impl From<&ServerError> for Trouble {
+    fn from(refusal: &ServerError) -> Trouble {
         let text = text_of(refusal);
         match refusal.code() {
             "NOAUTH" | "WRONGPASS" => {
@@ -56,9 +64,10 @@ impl Trouble {
             }
             "NOPERM" if text.ends_with("key") => Trouble::new(Reason::AuthFailed, "the user may not access some keys"),
             "NOPERM" => Trouble::new(Reason::AuthFailed, text),
-            "MOVED" | "ASK" | "CROSSSLOT" => {
-                Trouble::new(Reason::ServerRefuses, "it is a Redis Cluster, which this release cannot use")
-            }
+            "MOVED" | "ASK" => Trouble::new(
+                Reason::ServerRefuses,
+                "a slot is being moved, or the user may not run CLUSTER SLOTS to learn where it is",
+            ),
             _ => {
                 let without_values = text.split(", with args").next().unwrap_or_default();
                 Trouble::new(Reason::ServerRefuses, format!("it refuses: {without_values}"))
@@ -126,8 +135,8 @@ mod tests {
     fn a_rows_text_in_an_error_neither_rejects_it_nor_is_shown() {
         let unknown = refusal("ERR unknown command 'JSON.SET', with args beginning with: 'k' '$' 'WRONGTYPE secret'");
         assert_eq!(is_about_content(&unknown), None);
-        assert_eq!(Trouble::from_refusal(&unknown).message, "it refuses: ERR unknown command 'JSON.SET'");
+        assert_eq!(Trouble::from(&unknown).message, "it refuses: ERR unknown command 'JSON.SET'");
         let forbidden = refusal("NOPERM User u has no permissions to access the 'user:ada' key");
-        assert!(!Trouble::from_refusal(&forbidden).message.contains("ada"));
+        assert!(!Trouble::from(&forbidden).message.contains("ada"));
     }
 }

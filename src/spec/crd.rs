@@ -64,7 +64,7 @@ fn refuse_literals(holder: &mut Json) {
     let is_reference = format!("self.matches(r'^({})*$')", secrets::REFERENCE_PATTERN);
     for (name, field) in holder["properties"]["connection"]["properties"].as_object_mut().into_iter().flatten() {
         let (longest, rule, what) = match name.as_str() {
-            "password" | "key_password" => (MAX_PASSWORD, is_reference.as_str(), "password"),
+            "password" | "key_password" | "sentinel_password" => (MAX_PASSWORD, is_reference.as_str(), "password"),
             "key" => (MAX_PRIVATE_KEY, "!self.contains('PRIVATE KEY')", "private key"),
             _ => continue,
         };

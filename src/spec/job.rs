@@ -343,6 +343,15 @@ fn present<const N: usize>(fields: [(&'static str, bool); N]) -> impl Iterator<I
 }
 
 impl DataType {
+    /// As the command TYPE gives it.
+    pub fn in_redis(self) -> &'static str {
+        match self {
+            DataType::Json => "ReJSON-RL",
+            DataType::SortedSet => "zset",
+            other => other.name(),
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             DataType::Hash => "hash",

@@ -1,6 +1,6 @@
 use std::ops::RangeInclusive;
 
-use super::{FieldPath, Problems, RedisConnection, Setting};
+use super::{FieldPath, Problems, Setting};
 
 /// A setting that is a number, once each `${NAME}` in it is filled in.
 pub struct NumberSetting {
@@ -10,7 +10,8 @@ pub struct NumberSetting {
 }
 
 impl NumberSetting {
-    pub const PORT: Self = Self { name: "port", default: RedisConnection::DEFAULT_PORT, range: 1..=65535 };
+    pub const PORT: Self = Self { name: "port", default: 6379, range: 1..=65535 };
+    pub const SENTINEL_PORT: Self = Self { default: 26379, ..Self::PORT };
     pub const POSTGRES_PORT: Self = Self { default: 5432, ..Self::PORT };
     pub const DATABASE: Self = Self { name: "db", default: 0, range: 0..=i32::MAX as u32 };
     pub const BATCH_SIZE: Self = Self { name: "read_batch_size", default: 2000, range: 1..=1_000_000 };

@@ -152,7 +152,7 @@ reasons! {
     SecretMissing BadSetting AuthFailed Unreachable ServerRefuses NoJsonCommands EvictionPolicy ReplicaBehind Superseded
     SourceUnfit TableUnfit TableNotFound ColumnMissing
     NoJob AmbiguousTable OwnedByAnother DeadLettersFull
-    RecordsRejected StaleKeys JobsNotReady
+    RecordsRejected StaleKeys DataLost JobsNotReady
     Releasing ReleaseFailed
 }
 

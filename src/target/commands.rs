@@ -85,13 +85,11 @@ impl Speller {
 
     /// The key may have the new definition's type by now, and is then left alone.
     fn retract(&mut self, key: &str, data_type: DataType, retraction: Retraction) -> &mut Cmd {
-        let (type_name, removal) = match data_type {
-            DataType::Hash => ("hash", "HDEL"),
-            DataType::Json => ("ReJSON-RL", ""),
-            DataType::String => ("string", ""),
-            DataType::Set => ("set", "SREM"),
-            DataType::SortedSet => ("zset", "ZREM"),
-            DataType::Stream => ("stream", ""),
+        let type_name = data_type.in_redis();
+        let removal = match data_type {
+            DataType::Set => "SREM",
+            DataType::SortedSet => "ZREM",
+            _ => "HDEL",
         };
         match retraction {
             Retraction::Key => self.script(RETRACT, key).arg(type_name).arg("DEL"),

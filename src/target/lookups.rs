@@ -1,30 +1,25 @@
 //! Fetches the replies that the engine asks for.
 
+use super::Target;
 use crate::engine::{LookupReply, LookupRequest};
 use crate::record::{Arena, Value};
-use crate::server::{Server, Trouble, is_about_server};
+use crate::server::{Trouble, is_about_server};
 
-/// One round trip for each target. `servers` has, with its index, each target that is asked.
-pub fn look_up<'a, 's>(
+/// One round trip for each target.
+pub fn look_up<'a>(
     requests: &[LookupRequest],
-    servers: impl Iterator<Item = (usize, &'s mut Server)>,
+    targets: &mut [Target],
     arena: &'a Arena,
 ) -> Result<Vec<LookupReply<'a>>, Trouble> {
     let mut replies = vec![Ok(Value::Null); requests.len()];
-    for (target, server) in servers {
-        let own = requests.iter().zip(&mut replies).filter(|(request, _)| request.target == target);
-        let (mut packed, mut slots) = (Vec::new(), Vec::new());
-        for (request, slot) in own {
-            redis::cmd(request.command).arg(request.args).write_packed_command(&mut packed);
-            slots.push(slot);
-        }
-        if slots.is_empty() {
-            continue;
-        }
-        for (reply, slot) in server.exchange(&packed, slots.len())?.into_iter().zip(slots) {
+    for Target { index, server, .. } in targets {
+        let own = requests.iter().zip(&mut replies).filter(|(request, _)| request.target == *index);
+        let (commands, slots): (Vec<_>, Vec<_>) =
+            own.map(|(request, slot)| (redis::cmd(request.command).arg(request.args).take(), slot)).unzip();
+        for (reply, slot) in server.exchange(&commands.iter().collect())?.into_iter().zip(slots) {
             *slot = match reply {
                 redis::Value::ServerError(refusal) if is_about_server(&refusal) => {
-                    return Err(server.trouble(&refusal.into()));
+                    return Err(server.refused(&refusal));
                 }
                 reply => convert(&reply, arena),
             };

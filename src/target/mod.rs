@@ -1,29 +1,35 @@
-//! Applies writes to a Redis server, one transaction for each batch.
+//! Applies writes to Redis: one transaction for each batch, or on a Cluster for each write.
 
 mod commands;
+mod fence;
 mod lookups;
 
 use std::time::Duration;
 
-use redis::{Cmd, ServerError, Value};
+use redis::{Cmd, Value};
 
 use crate::engine::{Rejection, Write};
-use crate::record::Position;
-use crate::server::{SILENCE_TIMEOUT, Server, Trouble, is_about_content};
+use crate::server::{Requests, Secrets, Server, Trouble, is_about_content};
+use crate::spec::PipelineSpec;
 use crate::spec::status::Reason;
 pub use commands::Speller;
+pub use fence::{Fence, Setback};
 pub use lookups::look_up;
 
 /// A buffer that one huge batch made larger than this is not kept.
 const KEPT_BUFFER_BYTES: usize = 8 << 20;
 
+/// How the reason starts when a server has refused a record. Dead letters are told apart by it.
+pub const REFUSAL: &str = "Redis refused the write: ";
+
 pub struct Target {
     pub server: Server,
+    pub name: String,
     /// Its index among the pipeline's targets.
     pub index: usize,
     replica_wait: Option<ReplicaWait>,
     speller: Speller,
-    packed: Vec<u8>,
+    requests: Requests,
 }
 
 #[derive(Clone, Copy)]
@@ -39,25 +45,34 @@ pub struct Record<'a> {
     pub is_repeat: bool,
 }
 
-/// The key that says who may write a partition's rows, and how far the batch at hand takes the partition.
-pub struct Fence {
-    pub key: String,
-    pub position: Position,
-}
+/// The records that a server refused, by index.
+pub type Refused = Vec<(usize, Rejection)>;
+/// The record and the output that a command comes from.
+type Origin<'a> = (usize, &'a str);
 
 impl Target {
-    pub fn new(mut server: Server, index: usize, replica_wait: Option<ReplicaWait>) -> Result<Target, Trouble> {
-        if let Some(wait) = replica_wait {
-            server.allow_silence(SILENCE_TIMEOUT + Duration::from_millis(wait.timeout_ms.into()))?;
-        }
-        Ok(Target { server, index, replica_wait, speller: Speller::default(), packed: Vec::new() })
+    /// Those of the pipeline's targets whose index `is_wanted`.
+    pub fn connect_all(
+        spec: &PipelineSpec,
+        secrets: &Secrets,
+        replica_wait: Option<ReplicaWait>,
+        is_wanted: impl Fn(usize) -> bool,
+    ) -> impl Iterator<Item = Result<Target, Trouble>> {
+        let silence = Duration::from_millis(replica_wait.map_or(0, |wait| wait.timeout_ms.into()));
+        spec.targets.iter().enumerate().filter(move |(index, _)| is_wanted(*index)).map(
+            move |(index, (name, target))| {
+                let connection = target.connection.clone().unwrap_or_default();
+                let server = Server::connect(&format!("the target named {name}"), &connection, secrets, silence)?;
+                let (speller, requests) = Default::default();
+                Ok(Target { server, name: name.clone(), index, replica_wait, speller, requests })
+            },
+        )
     }
 
     pub fn require_json(&mut self) -> Result<(), Trouble> {
-        let probe = redis::cmd("COMMAND").arg("INFO").arg("JSON.MERGE").get_packed_command();
         // A user who may not ask learns the answer from the first write.
-        match self.server.exchange(&probe, 1)?.as_slice() {
-            [Value::Array(commands)] if commands.iter().all(|command| *command == Value::Nil) => {
+        match self.server.ask(redis::cmd("COMMAND").arg("INFO").arg("JSON.MERGE"))? {
+            Value::Array(commands) if commands.iter().all(|command| *command == Value::Nil) => {
                 let message = "it has no JSON.MERGE command, which outputs of data_type json need";
                 Err(self.server.complain(Reason::NoJsonCommands, message))
             }
@@ -65,71 +80,50 @@ impl Target {
         }
     }
 
-    /// Shuts out every earlier writer of a partition, and tells how far they got.
-    pub fn take_fence(&mut self, key: &str, token: &str) -> Result<Option<Position>, Trouble> {
-        let mut commands = redis::pipe();
-        commands.hset(key, "token", token).ignore().hget(key, "position");
-        let position: Option<String> = self.server.query_all(&commands)?.pop().flatten();
-        Ok(position.as_deref().and_then(Position::parse))
+    /// Writes all records, unless a fence has been taken by another.
+    pub fn write(&mut self, records: &[Record], fences: &mut [&mut Fence]) -> Result<Refused, Trouble> {
+        let refused = match self.server.is_cluster() {
+            true => self.write_to_cluster(records, fences)?,
+            false => self.write_at_once(records, fences)?,
+        };
+        self.wait_for_replicas()?;
+        fences.iter_mut().for_each(|fence| fence.advanced());
+        Ok(refused)
     }
 
-    /// Writes all records, unless a fence has been taken by another. Gives the refused records, by index.
-    pub fn write(
-        &mut self,
-        records: &[Record],
-        fences: &[Fence],
-        token: &str,
-    ) -> Result<Vec<(usize, Rejection)>, Trouble> {
-        let mut refused: Vec<(usize, Rejection)> = Vec::new();
+    fn write_at_once(&mut self, records: &[Record], fences: &[&mut Fence]) -> Result<Refused, Trouble> {
+        let mut refused = Refused::new();
         loop {
-            self.watch(fences, token)?;
-            let origins = self.pack(records, fences, &refused);
-            let mut queued = self.server.exchange(&self.packed, 1 + origins.len() + fences.len() + 1)?;
-            self.packed.shrink_to(KEPT_BUFFER_BYTES);
+            self.check_fences(fences, true)?;
+            let origins = self.pack_at_once(records, fences, &refused);
+            let mut queued = self.server.exchange(&self.requests)?;
+            self.requests.clear(KEPT_BUFFER_BYTES);
             match (queued.pop(), queued.split_first()) {
                 (Some(Value::Array(replies)), Some((Value::Okay, _))) => {
                     refused.extend(self.refusals(&replies, &origins)?);
-                    return self.wait_for_replica().map(|()| refused);
+                    return Ok(refused);
                 }
                 // Kvrocks checks arguments as it queues them, and then drops the whole transaction.
                 (Some(Value::ServerError(abort)), Some((Value::Okay, queued))) => {
                     match self.refusals(queued, &origins)? {
-                        found if found.is_empty() => return Err(self.server.trouble(&abort.into())),
+                        found if found.is_empty() => return Err(self.server.refused(&abort)),
                         found => refused.extend(found),
                     }
                 }
-                (_, Some((Value::ServerError(refusal), _))) => {
-                    return Err(self.server.trouble(&refusal.clone().into()));
-                }
+                (_, Some((Value::ServerError(refusal), _))) => return Err(self.server.refused(refusal)),
                 _ => return Err(self.superseded()),
             }
         }
     }
 
-    fn watch(&mut self, fences: &[Fence], token: &str) -> Result<(), Trouble> {
-        let mut commands = redis::pipe();
-        commands.cmd("WATCH").arg(fences.iter().map(|fence| &fence.key).collect::<Vec<_>>()).ignore();
-        for fence in fences {
-            commands.hget(&fence.key, "token");
-        }
-        let tokens: Vec<Option<String>> = self.server.query_all(&commands)?;
-        if tokens.iter().all(|held| held.as_deref() == Some(token)) { Ok(()) } else { Err(self.superseded()) }
-    }
-
-    fn superseded(&self) -> Trouble {
-        self.server
-            .complain(Reason::Superseded, "another processor has taken over a stream, or the server lost its keys")
-    }
-
-    /// Gives the record and the output of each command between MULTI and the fences.
-    fn pack<'a>(
+    /// Gives the origin of each command between MULTI and the fences.
+    fn pack_at_once<'a>(
         &mut self,
         records: &[Record<'a>],
-        fences: &[Fence],
-        refused: &[(usize, Rejection)],
-    ) -> Vec<(usize, &'a str)> {
-        let packed = &mut self.packed;
-        packed.clear();
+        fences: &[&mut Fence],
+        refused: &Refused,
+    ) -> Vec<Origin<'a>> {
+        let packed = &mut self.requests.packed;
         redis::cmd("MULTI").write_packed_command(packed);
         let mut origins = Vec::with_capacity(records.len());
         for (index, record) in records.iter().enumerate().filter(|(index, _)| refused.iter().all(|(at, _)| at != index))
@@ -141,34 +135,58 @@ impl Target {
                 });
             }
         }
-        for fence in fences {
-            Cmd::hset(&fence.key, "position", fence.position.to_string()).write_packed_command(packed);
-        }
-        redis::cmd("EXEC").write_packed_command(packed);
+        let closing: Vec<_> = fences.iter().filter_map(|fence| fence.advancing()).chain([redis::cmd("EXEC")]).collect();
+        closing.iter().for_each(|command| command.write_packed_command(packed));
+        self.requests.close_unit(None, 1 + origins.len() + closing.len());
         origins
     }
 
-    fn refusals(&self, replies: &[Value], origins: &[(usize, &str)]) -> Result<Vec<(usize, Rejection)>, Trouble> {
-        let blame = |(at, refusal): (usize, &ServerError)| match origins.get(at).zip(is_about_content(refusal)) {
-            Some((&(record, step), words)) => {
-                Ok((record, Rejection::new(step, format!("Redis refused the write: {words}"))))
+    fn write_to_cluster(&mut self, records: &[Record], fences: &mut [&mut Fence]) -> Result<Refused, Trouble> {
+        fences.iter_mut().try_for_each(|fence| self.copy_fence(fence))?;
+        self.check_fences(fences, false)?;
+        let (mut origins, mut commands) = (Vec::new(), Vec::new());
+        for (index, record) in records.iter().enumerate() {
+            for write in record.writes.iter().filter(|write| write.target == self.index) {
+                self.speller.spell(write, record.is_repeat, &mut |command| commands.push(command.get_packed_command()));
+                if commands.len() > 1 {
+                    commands.insert(0, redis::cmd("MULTI").get_packed_command());
+                    commands.push(redis::cmd("EXEC").get_packed_command());
+                }
+                let count = commands.len();
+                self.requests.packed.extend(commands.drain(..).flatten());
+                self.requests.close_unit(Some(write.key.as_bytes()), count);
+                origins.extend(std::iter::repeat_n((index, write.step), count));
             }
-            None => Err(self.server.trouble(&refusal.clone().into())),
-        };
-        let refusals = replies.iter().enumerate().filter_map(|(at, reply)| match reply {
-            Value::ServerError(refusal) => Some((at, refusal)),
-            _ => None,
-        });
-        refusals.map(blame).collect()
+        }
+        let replies = self.server.exchange(&self.requests)?;
+        self.requests.clear(KEPT_BUFFER_BYTES);
+        let refused = self.refusals(&replies, &origins)?;
+        // A redirect may have led to a new primary.
+        fences.iter_mut().try_for_each(|fence| self.copy_fence(fence))?;
+        self.advance_fences(fences).map(|()| refused)
     }
 
-    fn wait_for_replica(&mut self) -> Result<(), Trouble> {
-        let Some(wait) = self.replica_wait else { return Ok(()) };
-        match self.server.query(redis::cmd("WAIT").arg(1).arg(wait.timeout_ms))? {
-            0 if wait.is_required => {
-                Err(self.server.complain(Reason::ReplicaBehind, "no replica confirmed a batch in time"))
+    fn refusals(&self, replies: &[Value], origins: &[Origin]) -> Result<Refused, Trouble> {
+        let mut refused = Refused::new();
+        for (at, reply) in replies.iter().enumerate() {
+            let parts = if let Value::Array(parts) = reply { parts } else { std::slice::from_ref(reply) };
+            for part in parts {
+                let Value::ServerError(refusal) = part else { continue };
+                let blamed = origins.get(at).zip(is_about_content(refusal));
+                let (&(record, step), words) = blamed.ok_or_else(|| self.server.refused(refusal))?;
+                refused.push((record, Rejection::new(step, format!("{REFUSAL}{words}"))));
             }
-            0u32.. => Ok(()),
         }
+        Ok(refused)
+    }
+
+    fn wait_for_replicas(&mut self) -> Result<(), Trouble> {
+        let Some(wait) = self.replica_wait else { return Ok(()) };
+        for reply in self.server.ask_primaries(redis::cmd("WAIT").arg(1).arg(wait.timeout_ms))? {
+            if self.server.convert::<u32>(reply)? == 0 && wait.is_required {
+                return Err(self.server.complain(Reason::ReplicaBehind, "no replica confirmed a batch in time"));
+            }
+        }
+        Ok(())
     }
 }

@@ -42,7 +42,7 @@ fn kill_9_under_load_loses_and_repeats_nothing() {
     }
     folder.drain().expect(0);
     assert_ledger(&target, "t", 10_000);
-    assert_eq!(state.call::<usize>(&["HGET", "rdi:v1:rdi:counters", "written:job0"]), 10_000);
+    assert_eq!(state.call::<usize>(&["HGET", "rdi:v1:{rdi}:counters", "written:job0"]), 10_000);
 }
 
 fn a_batch_that_was_written_and_not_confirmed_is_not_appended_again() {
@@ -197,7 +197,7 @@ fn another_pipelines_stream_is_left_until_it_is_released() {
     assert_has(&second.drain().expect(1).stderr, "it belongs to the pipeline first");
 
     assert_eq!(first.command("release", &[]).run().ok(), "removed 4 keys\n");
-    assert_eq!(redis.names("rdi:v1:first:*"), [""; 0]);
+    assert_eq!(redis.names("rdi:v1:*first*"), [""; 0]);
     second.drain().expect(0);
     assert_eq!(redis.names("t:*"), ["t:id:1", "t:id:2"]);
 }

@@ -192,10 +192,10 @@ fn pipelines_of_one_name_in_two_namespaces_keep_apart() {
     redis.wait_for_content("own:id:1", &json!({"hash": {"id": "1", "x": "second"}}));
 
     // Argo CD deletes in the foreground, which takes the ConfigMap away first.
-    let of_first = redis.names(&format!("rdi:v1:{}.*", first.namespace));
+    let of_first = redis.names(&format!("rdi:v1:*{}.*", first.namespace));
     second.kubectl(&["delete", "rdipipeline/shop", "--cascade=foreground", "--timeout=120s"]).run().ok();
-    assert_eq!(redis.names(&format!("rdi:v1:{}.*", second.namespace)), [""; 0]);
-    assert_eq!(redis.names(&format!("rdi:v1:{}.*", first.namespace)), of_first);
+    assert_eq!(redis.names(&format!("rdi:v1:*{}.*", second.namespace)), [""; 0]);
+    assert_eq!(redis.names(&format!("rdi:v1:*{}.*", first.namespace)), of_first);
     assert_eq!(redis.names("rdi:v1::owner:*"), [format!("rdi:v1::owner:{}", stream_of("t"))]);
     assert_eq!(redis.length(&stream_of("t")), 1);
 }
@@ -264,8 +264,11 @@ fn an_idle_pipeline_causes_no_writes_and_a_busy_one_few() {
             .find_map(|line| line.strip_prefix(r#"rdi_operator_reconciles_total{kind="RdiPipeline",result="ok"} "#));
         counted.unwrap().parse().unwrap()
     };
-    let versions =
-        || kube.kubectl(&["get", "rdi,statefulsets,configmaps", "-o", "jsonpath={.items[*].metadata.resourceVersion}"]).run().ok();
+    let versions = || {
+        kube.kubectl(&["get", "rdi,statefulsets,configmaps", "-o", "jsonpath={.items[*].metadata.resourceVersion}"])
+            .run()
+            .ok()
+    };
     let (before, first) = (versions(), reconciles());
     wait_until("six more reconciles", || reconciles() >= first + 6);
     assert_eq!(versions(), before);

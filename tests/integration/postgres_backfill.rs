@@ -64,7 +64,7 @@ fn each_edit_leaves_what_a_first_load_would() {
         database
             .sql("INSERT INTO t VALUES (20, 20, 'k1', 's') ON CONFLICT DO NOTHING; UPDATE t SET next = 9 WHERE id = 8");
         fresh.run(&["FLUSHALL"]);
-        state.run(&["DEL", "rdi:v1:fresh:source:shop"]);
+        state.run(&["DEL", "rdi:v1:{fresh}:source:shop"]);
         for folder in [&edited_folder, &fresh_folder] {
             folder.write("jobs/job.yaml", version);
             folder.drain().expect(0);

@@ -140,7 +140,7 @@ fn evaluates(compiled: Result<Expression, rdi_operator::expr::CompileError>, tex
     let arena = Arena::new();
     let record = parse_json(record.to_string().as_bytes(), &arena).unwrap();
     let Ok(expression) = compiled.inspect_err(|error| drop(error.excerpt(text))) else { return false };
-    drop((expression.reads(), expression.reads_by_member()));
+    drop((expression.reads(), expression.members(), expression.pieces()));
     let results = [false, true]
         .map(|lenient| expression.eval(record, Context { lenient, ..Context::new(&arena) }).map(spell::json));
     results.iter().flatten().for_each(|result| drop(serde_json::from_str::<Json>(result).unwrap()));
@@ -172,7 +172,8 @@ fn any_jmespath_gives_json_or_an_error() {
 /// Runs an event through a job. Gives whether anything was written.
 fn is_written(engine: &engine::Engine, fields: &[Vec<u8>]) -> bool {
     let arena = Arena::new();
-    let Ok(Event::Change(change)) = DECODER.decode_entry(fields, Position::default(), &arena) else { return false };
+    let fields: Vec<_> = fields.iter().map(Vec::as_slice).collect();
+    let Ok(Event::Change(change)) = DECODER.decode_entry(&fields, Position::default(), &arena) else { return false };
     let Route::To(job) = engine.route(&change.table) else { return false };
     let Ok(outcomes) =
         engine.process(&[(job, change)], &arena, |asked| Ok::<_, Infallible>(vec![Ok("reply".into()); asked.len()]));

@@ -262,8 +262,26 @@ spec:
                           type: string
                           description: The server's name or address.
                         port:
-                          description: Default 6379.
+                          description: Default 6379, or 26379 for a Sentinel.
                           x-kubernetes-int-or-string: true
+                        more_hosts:
+                          type: array
+                          items:
+                            type: string
+                          description: Further nodes of a Cluster, or further Sentinels, each as `host:port`. They are tried when `host` is down.
+                        sentinel_master:
+                          type: string
+                          description: Says that `host` is a Sentinel, and names the primary that it is asked for.
+                        sentinel_user:
+                          type: string
+                          description: The ACL user for the Sentinels.
+                        sentinel_password:
+                          type: string
+                          description: The password for the Sentinels. In a resource, only `${NAME}`.
+                          maxLength: 256
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
+                            message: a resource must not hold a password; write ${NAME}, and list a Secret with the key NAME under spec.secrets
                         db:
                           description: The database number. Default 0.
                           x-kubernetes-int-or-string: true
@@ -295,7 +313,7 @@ spec:
                             message: a resource must not hold a private key; write ${NAME}, and list a Secret with the key NAME under spec.secrets
                         key_password:
                           type: string
-                          description: 'Not supported: give a key that is not encrypted.'
+                          description: 'Opens a `key` that is encrypted as PKCS #8. In a resource, only `${NAME}`.'
                           maxLength: 256
                           x-kubernetes-validations:
                           - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
@@ -327,8 +345,26 @@ spec:
                         type: string
                         description: The server's name or address.
                       port:
-                        description: Default 6379.
+                        description: Default 6379, or 26379 for a Sentinel.
                         x-kubernetes-int-or-string: true
+                      more_hosts:
+                        type: array
+                        items:
+                          type: string
+                        description: Further nodes of a Cluster, or further Sentinels, each as `host:port`. They are tried when `host` is down.
+                      sentinel_master:
+                        type: string
+                        description: Says that `host` is a Sentinel, and names the primary that it is asked for.
+                      sentinel_user:
+                        type: string
+                        description: The ACL user for the Sentinels.
+                      sentinel_password:
+                        type: string
+                        description: The password for the Sentinels. In a resource, only `${NAME}`.
+                        maxLength: 256
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
+                          message: a resource must not hold a password; write ${NAME}, and list a Secret with the key NAME under spec.secrets
                       db:
                         description: The database number. Default 0.
                         x-kubernetes-int-or-string: true
@@ -360,7 +396,7 @@ spec:
                           message: a resource must not hold a private key; write ${NAME}, and list a Secret with the key NAME under spec.secrets
                       key_password:
                         type: string
-                        description: 'Not supported: give a key that is not encrypted.'
+                        description: 'Opens a `key` that is encrypted as PKCS #8. In a resource, only `${NAME}`.'
                         maxLength: 256
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')

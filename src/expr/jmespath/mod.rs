@@ -9,7 +9,7 @@ mod mend;
 mod node;
 
 use super::budget::Budget;
-use super::{CompileError, Context, EvalError};
+use super::{CompileError, Context, EvalError, Member, Read};
 use crate::record::{Path, Value};
 use node::Node;
 
@@ -41,9 +41,17 @@ impl Program {
         self.root.reads()
     }
 
-    pub fn reads_by_member(&self) -> Option<Vec<(String, Vec<Path>)>> {
+    pub fn members(&self) -> Option<Vec<Member>> {
         let Node::Object(members) = &self.root else { return None };
-        Some(members.iter().map(|(name, node)| (name.clone(), node.reads())).collect())
+        let member = |(name, node): &(String, Node)| {
+            let reads = node.reads().into_iter().map(Read::exact).collect();
+            Member { name: name.clone(), reads, is_volatile: node.is_volatile() }
+        };
+        Some(members.iter().map(member).collect())
+    }
+
+    pub fn pieces(&self) -> Vec<Option<String>> {
+        self.root.pieces()
     }
 
     pub fn is_volatile(&self) -> bool {

@@ -54,6 +54,20 @@ impl Node {
         matches!(self, Node::Call(call) if call.function.volatile) || self.children().into_iter().any(Node::is_volatile)
     }
 
+    pub fn pieces(&self) -> Vec<Option<String>> {
+        match self {
+            Node::Literal(OwnedValue::Text(text)) => vec![Some(text.to_string())],
+            Node::Call(call) => match (call.function.name, call.arguments.as_slice()) {
+                ("concat", [Node::List(items)]) => items.iter().flat_map(Node::pieces).collect(),
+                ("join", [Node::Literal(OwnedValue::Text(between)), Node::List(items)]) => {
+                    items.iter().map(Node::pieces).collect::<Vec<_>>().join(&Some(between.to_string()))
+                }
+                _ => vec![None],
+            },
+            _ => vec![None],
+        }
+    }
+
     fn as_path(&self) -> Option<Path> {
         match self {
             Node::Current => Some(Path::default()),

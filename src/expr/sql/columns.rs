@@ -16,7 +16,8 @@ const MAX_MENTIONS: usize = 2000;
 
 const NAME: &str = r#""(?:[^"]|"")*"|`(?:[^`]|``)*`|\[[^\]]*\]|[[:word:]$[:^ascii:]]+"#;
 const STRING_OR_COMMENT: &str = r"'[^']*'?|--[^\n]*|(?s:/\*.*?(?:\*/|\z))";
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| built_in(&format!(r"{STRING_OR_COMMENT}|[$#][[:word:]]|{NAME}|\S")));
+pub(super) static TOKEN: LazyLock<Regex> =
+    LazyLock::new(|| built_in(&format!(r"{STRING_OR_COMMENT}|[$#][[:word:]]|{NAME}|\S")));
 static NAME_AND_DOT: LazyLock<Regex> = LazyLock::new(|| built_in(&format!(r"^({NAME})(\s*\.\s*)?")));
 
 const BEFORE: &str = "SELECT (";

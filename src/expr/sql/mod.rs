@@ -3,6 +3,7 @@
 mod columns;
 mod database;
 mod math;
+mod pieces;
 
 use std::cell::RefCell;
 
@@ -19,6 +20,7 @@ pub struct Query {
     columns: Vec<Column>,
     is_one_column: bool,
     volatile: bool,
+    text: String,
 }
 
 impl Query {
@@ -30,6 +32,7 @@ impl Query {
             columns: prepared.columns,
             is_one_column: prepared.is_one_column,
             volatile: is_volatile(text),
+            text: text.to_owned(),
         })
     }
 
@@ -57,6 +60,10 @@ impl Query {
 
     pub fn reads(&self) -> Vec<Path> {
         self.columns.iter().flat_map(Column::paths).collect()
+    }
+
+    pub fn pieces(&self) -> Vec<Option<String>> {
+        pieces::of(&self.text)
     }
 
     pub fn is_volatile(&self) -> bool {

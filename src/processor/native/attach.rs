@@ -2,11 +2,9 @@
 
 use super::progress::Origin;
 use super::session::Session;
-use crate::record::Position;
 use crate::server::Trouble;
 use crate::source::postgres::{Log, Lsn, Names, Slot};
 use crate::spec::status::Reason;
-use crate::target::Fence;
 
 impl Session<'_, '_> {
     /// The publication comes first: a slot cannot decode what was logged before it existed.
@@ -16,18 +14,24 @@ impl Session<'_, '_> {
         if is_new_publication {
             remember(&mut self.progress.log.made_publications, &database, &names.publication);
             self.save(Default::default())?;
-            self.database.create_publication(&names.publication)?;
+            self.database.create_publication(&names.publication, &self.server)?;
         }
         let publication =
             self.database.publication(&names.publication, &self.server)?.map_or(0, |publication| publication.oid);
         let origin = Origin { database, slot: names.slot.clone(), publication };
 
-        let loss = self.loss(&origin, slot.as_ref())?;
-        if let Some(cause) = loss {
-            tracing::warn!(source = self.worker.source, "changes were missed, so every table is read again: {cause}");
+        let (loss, resumed) =
+            (self.loss(&origin, slot.as_ref())?, slot.as_ref().map_or(0, |slot| slot.confirmed().as_u64()));
+        let is_ahead = self.progress.log.origin.is_some() && resumed > self.progress.log.confirmed;
+        if let Some(cause) = loss.or(is_ahead.then_some("the slot is ahead of the saved progress")) {
+            tracing::warn!(
+                source = self.worker.source,
+                "changes were missed, so every table needs a backfill: {cause}"
+            );
             // Recorded before the slot is touched, so that a crash cannot hide the gap.
             self.progress.tables.values_mut().for_each(|table| table.membership = None);
-            self.progress.log.origin = None;
+            self.progress.log.origin.take_if(|_| loss.is_some());
+            self.progress.log.confirmed = resumed;
             self.save(Default::default())?;
         }
         if self.progress.log.origin.is_none() {
@@ -45,12 +49,11 @@ impl Session<'_, '_> {
             log.confirmed = self.database.slot(&names.slot)?.map_or(0, |slot| slot.confirmed().as_u64());
             (log.origin, log.position) = (Some(origin), (0, 0));
             // The fences may hold positions in another log.
-            for target in &mut self.targets {
-                let fence =
-                    Fence { key: self.worker.post.fence(target, &self.partition), position: Position::default() };
-                target.write(&[], &[fence], &self.reader.token)?;
+            for (target, fence) in self.targets.iter_mut().zip(&mut self.fences) {
+                if fence.position.take().is_some() {
+                    target.write(&[], &mut [fence])?;
+                }
             }
-            self.applied.fill(None);
             self.save(Default::default())?;
         }
         Log::start(&self.database, &names, Lsn(self.progress.log.confirmed))
@@ -79,7 +82,6 @@ impl Session<'_, '_> {
             Some(slot) if slot.is_active => {
                 return Err(self.database.complain(Reason::Superseded, "its slot is in use"));
             }
-            Some(slot) if slot.confirmed() > confirmed => "the slot is ahead of the saved progress",
             _ if saved.publication != origin.publication => "the publication was made anew",
             _ if self.database.snapshot()?.lsn < confirmed => "the server has gone back in time",
             _ => return Ok(None),

@@ -4,25 +4,33 @@
 //! the log's end just after it. The chunk is held until the log has been read that far, and loses each row that a
 //! transaction changes which the snapshot did not see. What is left is as new as anything that Redis has had.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::progress::Changes;
 use super::session::Session;
+use super::settle::Outstanding;
 use crate::record::Arena;
 use crate::server::Trouble;
-use crate::source::postgres::Chunk;
+use crate::source::postgres::{Chunk, Unread};
+use crate::spec::status::Reason;
 
 const FIRST_CHUNK_ROWS: usize = 100;
-/// How long to wait for a lock to go, or for a commit to be seen.
+/// How long to wait for a commit to be seen.
 const PAUSE: Duration = Duration::from_millis(50);
+/// How long a table that cannot be read is left alone, so that the others are not held up.
+const REST: Duration = Duration::from_secs(1);
 /// How long a first load waits for open transactions, before it goes ahead and reads the table again after them.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Backfill {
     /// With the OID of its table.
     pub held: Option<(u32, Chunk)>,
-    /// The table of the last chunk, and the size for its next one.
-    last: (u32, usize),
+    /// The table of the last chunk.
+    last: u32,
+    /// By table, how many rows filled its last chunk.
+    fitting: HashMap<u32, usize>,
+    /// By table, why it could not be read, and when to try again.
+    obstacles: HashMap<u32, (Trouble, Instant)>,
     max_rows: usize,
     not_before: Instant,
     waiting_since: Option<Instant>,
@@ -30,7 +38,12 @@ pub(super) struct Backfill {
 
 impl Backfill {
     pub fn new(max_rows: usize) -> Backfill {
-        Backfill { held: None, last: (0, 0), max_rows, not_before: Instant::now(), waiting_since: None }
+        let (fitting, obstacles) = Default::default();
+        Backfill { held: None, last: 0, fitting, obstacles, max_rows, not_before: Instant::now(), waiting_since: None }
+    }
+
+    pub fn obstacle(&self, table: u32) -> Option<&Trouble> {
+        self.obstacles.get(&table).map(|(why, _)| why)
     }
 
     /// For when the table is no longer what a chunk was read as.
@@ -55,6 +68,15 @@ impl Session<'_, '_> {
         self.due_tables().next().is_some()
     }
 
+    /// A table whose query the server refuses does not count.
+    pub(super) fn has_feasible_backfills(&self) -> bool {
+        self.due_tables().any(|oid| self.backfill.obstacle(oid).is_none_or(|why| !why.reason.stalls()))
+    }
+
+    pub(super) fn unreadable_table(&self) -> Option<&Trouble> {
+        self.due_tables().find_map(|oid| self.backfill.obstacle(oid))
+    }
+
     pub(super) fn awaits_transactions(&self) -> bool {
         self.tables
             .values()
@@ -72,7 +94,8 @@ impl Session<'_, '_> {
     /// Reads the next chunk, if one is due. Gives how long the log may then be waited for.
     pub(super) fn read_chunk(&mut self) -> Result<Duration, Trouble> {
         // Tables take turns, so that a small one does not wait for a large one.
-        let (due, last) = (self.due_tables(), self.backfill.last.0);
+        let is_rested = |oid: &u32| self.backfill.obstacles.get(oid).is_none_or(|(_, until)| *until <= Instant::now());
+        let (due, last) = (self.due_tables().filter(is_rested), self.backfill.last);
         let next = due.clone().find(|oid| *oid > last).or(due.into_iter().next());
         let Some(oid) = next.filter(|_| self.backfill.held.is_none()) else { return Ok(self.wait_for_held()) };
         if let Some(wait) = self.backfill.not_before.checked_duration_since(Instant::now()) {
@@ -99,18 +122,28 @@ impl Session<'_, '_> {
         }
         // A chunk grows with the rows that were read so far, so that huge ones are noticed before many are asked for.
         let rate = self.worker.capture.rows_per_second.map(|rate| rate as usize);
-        let fitting = if last == oid { self.backfill.last.1 } else { usize::MAX };
+        let fitting = self.backfill.fitting.get(&oid).copied().unwrap_or(usize::MAX);
         let limit = FIRST_CHUNK_ROWS
             .max(2 * pass.rows as usize)
             .min(fitting)
             .min(self.backfill.max_rows)
             .min(rate.map_or(usize::MAX, |rate| rate.div_ceil(4)));
-        let chunk = self.database.read_chunk(&live.tracked, pass.cursor.as_ref(), limit)?;
-        self.backfill.last = (oid, chunk.as_ref().map_or(limit, Chunk::fitting_rows));
-        let Some(chunk) = chunk.filter(|chunk| self.log.as_mut().is_none_or(|log| log.is_seen_by(&chunk.snapshot)))
-        else {
-            return Ok(self.backfill.pause(PAUSE));
+        self.backfill.last = oid;
+        let started = Instant::now();
+        let chunk = match self.database.read_chunk(&live.tracked, pass.cursor.as_ref(), limit)? {
+            Ok(chunk) => chunk,
+            Err(unread) => {
+                let reason = if unread == Unread::Busy { Reason::Backfilling } else { Reason::TableUnfit };
+                let why = Trouble::new(reason, format!("{} cannot be read: {unread}", live.tracked.table));
+                self.backfill.obstacles.insert(oid, (why, Instant::now() + REST + 10 * started.elapsed()));
+                return Ok(Duration::ZERO);
+            }
         };
+        self.backfill.obstacles.remove(&oid);
+        self.backfill.fitting.insert(oid, chunk.fitting_rows());
+        if !self.log.as_mut().is_none_or(|log| log.is_seen_by(&chunk.snapshot)) {
+            return Ok(self.backfill.pause(PAUSE));
+        }
         self.backfill.pause(Duration::from_secs_f64(rate.map_or(0.0, |rate| chunk.row_count() as f64 / rate as f64)));
         self.backfill.held = Some((oid, chunk));
         Ok(self.wait_for_held())
@@ -136,8 +169,8 @@ impl Session<'_, '_> {
             chunk.capture(&live.tracked, self.worker.post.engine.settings.max_event_bytes(), arena),
             live.name.clone(),
         );
-        let mut changes = Changes::default();
-        self.settle(&rows, &mut changes)?;
+        let mut outstanding = Outstanding::default();
+        self.settle(&rows, &mut outstanding)?;
         if let Some(known) = self.progress.tables.get_mut(&name) {
             known
                 .pass
@@ -149,6 +182,6 @@ impl Session<'_, '_> {
                 self.compile_formers();
             }
         }
-        self.save(changes).map(|()| chunk.next.is_none())
+        self.save_batch(outstanding).map(|()| chunk.next.is_none())
     }
 }

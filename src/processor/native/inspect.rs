@@ -81,7 +81,7 @@ impl Inspector<'_> {
             }
             // The advice to publish a table must not be followed while that would break its UPDATE.
             if faults.errors.is_empty() && self.capture.snapshots != Snapshots::Only {
-                faults.check_published(&tracked, publication, self.names, self.may_alter(publication));
+                faults.check_published(&tracked, server, publication, self.names, self.may_alter(publication));
             }
             selected.push(Selected { tracked, job, needs, faults });
         }

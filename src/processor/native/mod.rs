@@ -2,6 +2,8 @@
 
 mod attach;
 mod backfill;
+mod claim;
+mod follow;
 mod former;
 pub mod inspect;
 mod plan;
@@ -10,6 +12,8 @@ mod session;
 mod settle;
 mod survey;
 mod tables;
+mod tally;
+pub mod touch;
 
 use super::retry::Post;
 use crate::server::Trouble;

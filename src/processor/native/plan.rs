@@ -10,7 +10,7 @@ pub(super) struct Sighting {
     pub oid: u32,
     pub recipe: Recipe,
     pub membership: u32,
-    pub partitions: Vec<u32>,
+    pub partitions: Vec<(u32, u64)>,
     /// Whether a partition that is new has rows, which it may have been attached with.
     pub has_gained_rows: bool,
     pub requests: [Option<String>; 2],
@@ -54,7 +54,7 @@ impl TableProgress {
         self.formers.push(former);
     }
 
-    pub(super) fn is_due(&self) -> bool {
+    pub fn is_due(&self) -> bool {
         self.pass.is_some() || self.is_wanted
     }
 
@@ -111,7 +111,7 @@ mod tests {
     fn midway(streams: &[String]) -> TableProgress {
         let mut table = TableProgress::default();
         assert!(!table.update(seen("a", 1)) && table.is_wanted);
-        table.start_pass(streams, String::new()).cursor = Some(Cursor::Page(5));
+        table.start_pass(streams, String::new()).cursor = Some(Cursor::Place(5, 0));
         table
     }
 
@@ -138,7 +138,7 @@ mod tests {
         let streams = ["log".to_owned()];
         let mut table = midway(&streams);
         table.update(seen("a", 2));
-        assert_eq!(table.start_pass(&streams, String::new()).cursor, Some(Cursor::Page(5)));
+        assert_eq!(table.start_pass(&streams, String::new()).cursor, Some(Cursor::Place(5, 0)));
         table.end_pass();
         assert_eq!((table.is_due(), table.formers.len()), (true, 1));
         assert_eq!(table.start_pass(&streams, String::new()).appends, [""; 0]);

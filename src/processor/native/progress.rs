@@ -1,18 +1,16 @@
 //! What a database source keeps in `state`. It is a stored format: see docs/architecture.md.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::record::Position;
-use crate::server::keys;
 use crate::server::{Secrets, Trouble};
 use crate::source::postgres::Cursor;
-use crate::source::streams::Streams;
+use crate::source::streams::{Changes, Serials, Streams};
 use crate::spec::status::Reason;
 use crate::spec::{Declared, Json, PipelineSpec};
 
-const SAVE: &str = include_str!("save.lua");
 const TABLE_PREFIX: &str = "table:";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,9 +29,12 @@ pub struct LogProgress {
     pub confirmed: u64,
     /// The last change that is dealt with.
     pub position: (u64, u64),
+    pub serials: Serials,
     /// What the source has made, each with the identifier of its database.
     pub made_slots: Vec<(String, String)>,
     pub made_publications: Vec<(String, String)>,
+    /// The tables that it has added to its publication, by OID.
+    pub published: BTreeSet<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +64,8 @@ pub struct TableProgress {
     pub appended: Vec<String>,
     /// The last values of the backfill annotation on the pipeline and on the job.
     pub requests: [Option<String>; 2],
-    pub partitions: Vec<u32>,
+    /// Each with a number that is new whenever it is attached.
+    pub partitions: Vec<(u32, u64)>,
     /// `None` while its changes are not followed.
     pub membership: Option<u32>,
     /// It is read again once every transaction before this one has ended.
@@ -94,6 +96,22 @@ pub struct Pass {
     pub appends: Vec<String>,
     /// How many of the formers it takes back from the first row on.
     pub formers: usize,
+    /// By target: rows past the cursor that were appended just before a crash.
+    pub repeats: BTreeMap<String, Vec<u64>>,
+}
+
+/// Rows of a first load that one batch appends, each as a hash of its key. It is stored with that batch.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Appended {
+    pub table: String,
+    pub rows: Vec<u64>,
+}
+
+impl Pass {
+    pub(super) fn take_repeat(&mut self, target: &str, row: u64) -> bool {
+        let Some(rows) = self.repeats.get_mut(target) else { return false };
+        rows.iter().position(|other| *other == row).map(|index| rows.swap_remove(index)).is_some()
+    }
 }
 
 impl LogProgress {
@@ -123,43 +141,19 @@ impl Progress {
         }
         Ok(progress)
     }
-}
 
-/// Changes to `state` that are made together, and only by the source's present reader.
-#[derive(Default)]
-pub(super) struct Changes(Vec<Vec<String>>);
-
-impl Changes {
-    pub fn add<const N: usize>(&mut self, command: [&str; N]) -> &mut Vec<String> {
-        self.0.push_mut(command.map(str::to_owned).into())
-    }
-
-    /// Stores what differs between `saved` and `progress`, and makes the two equal.
-    pub fn record(&mut self, progress: &Progress, saved: &mut Progress, key: &str) {
-        fn text(value: &impl Serialize) -> String {
-            serde_json::json!(value).to_string()
+    /// Stores what differs from `saved`, and makes the two equal.
+    pub(super) fn record(&self, saved: &mut Progress, key: &str, changes: &mut Changes) {
+        if self.log != saved.log {
+            changes.add("HSET", key, ("log", serde_json::json!(self.log).to_string()));
+            saved.log = self.log.clone();
         }
-        if progress.log != saved.log {
-            self.add(["HSET", key, "log", &text(&progress.log)]);
-            saved.log = progress.log.clone();
-        }
-        for (name, table) in &progress.tables {
+        for (name, table) in &self.tables {
             if saved.tables.get(name) != Some(table) {
-                self.add(["HSET", key, &format!("{TABLE_PREFIX}{name}"), &text(table)]);
+                changes.add("HSET", key, (format!("{TABLE_PREFIX}{name}"), serde_json::json!(table).to_string()));
                 saved.tables.insert(name.clone(), table.clone());
             }
         }
-    }
-
-    /// Gives false if another reader has the partition.
-    pub fn commit(self, state: &mut Streams, partition: &str, token: &str) -> Result<bool, Trouble> {
-        if self.0.is_empty() {
-            return Ok(true);
-        }
-        let mut script = redis::cmd("EVAL");
-        script.arg((SAVE, 1 + self.0.len(), keys::owner(partition)));
-        self.0.iter().fold(&mut script, |script, command| script.arg(&command[1]));
-        state.server.query(script.arg(token).arg(serde_json::json!(self.0).to_string()))
     }
 }
 

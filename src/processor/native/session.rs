@@ -6,21 +6,22 @@ use std::time::{Duration, Instant};
 use super::Worker;
 use super::backfill::Backfill;
 use super::inspect::Inspector;
-use super::progress::{Changes, Progress};
+use super::progress::Progress;
 use super::tables::{Blocked, Live};
 use crate::processor::retry::Ending;
 use crate::processor::tuning::Tuning;
-use crate::record::{Arena, Position};
+use crate::record::Arena;
 use crate::server::Trouble;
 use crate::source::postgres::{Database, Fault, Log, Lsn, Names, Server, Slot};
-use crate::source::streams::{Claim, Reader, Streams};
+use crate::source::streams::{Changes, Reader, Streams};
 use crate::spec::Snapshots;
 use crate::spec::status::Reason;
-use crate::target::Target;
+use crate::target::{Fence, Setback, Target};
 
 const READ_WAIT: Duration = Duration::from_millis(250);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 const CATALOG_INTERVAL: Duration = Duration::from_secs(3);
+const YIELD_INTERVAL: Duration = Duration::from_millis(100);
 const KEPT_ARENA_BYTES: usize = 32 << 20;
 
 pub(super) struct Session<'s, 'w> {
@@ -34,19 +35,23 @@ pub(super) struct Session<'s, 'w> {
     pub names: Names,
     pub state: Streams,
     pub reader: Reader,
-    /// The name under which the slot is owned, and its writes are fenced.
+    /// The name under which the slot is owned.
     pub partition: String,
     pub targets: Vec<Target>,
-    /// For each target, the last change that it has had.
-    pub applied: Vec<Option<Position>>,
+    /// One for each target.
+    pub fences: Vec<Fence>,
+    /// Those that are still to be recorded, each with its target's index.
+    pub setbacks: Vec<(usize, Setback)>,
     pub progress: Progress,
-    saved: Progress,
+    pub saved: Progress,
     /// By OID.
     pub tables: BTreeMap<u32, Live>,
     /// From each table and each of its partitions to the table.
     pub roots: HashMap<u32, u32>,
     pub blocked: Vec<Blocked>,
     pub backfill: Backfill,
+    /// How many rows have their left-out values read at once. Each may be large.
+    pub filled_at_once: usize,
     /// When the oldest change that is waiting was committed.
     pub waiting_since: Option<u64>,
 }
@@ -72,7 +77,9 @@ impl<'s, 'w> Session<'s, 'w> {
             server_warnings: found.faults.warnings,
             backfill: Backfill::new(tuning.batch_size),
             log: None,
-            applied: Vec::new(),
+            fences: Vec::new(),
+            setbacks: Vec::new(),
+            filled_at_once: 1,
             progress: Progress::default(),
             saved: Progress::default(),
             tables: BTreeMap::new(),
@@ -94,37 +101,13 @@ impl<'s, 'w> Session<'s, 'w> {
         Ok(session)
     }
 
-    /// As for a stream: `state`, then each target, then `state` again.
-    fn claim(&mut self) -> Result<(), Trouble> {
-        let (post, slot) = (self.worker.post, &self.names.slot);
-        self.state.stay_alive(&self.reader)?;
-        match self.state.claim(&self.partition, &self.partition, &self.reader)? {
-            Claim::Granted => {}
-            Claim::Yielded => return Err(self.superseded()),
-            Claim::OwnedBy(owner) => {
-                return Err(self
-                    .database
-                    .complain(Reason::OwnedByAnother, &format!("the slot {slot} belongs to the pipeline {owner}")));
-            }
-        }
-        for target in &mut self.targets {
-            self.applied.push(target.take_fence(&post.fence(target, &self.partition), &self.reader.token)?);
-        }
-        self.progress = Progress::load(&mut self.state, self.worker.source)?;
-        self.saved = self.progress.clone();
-        if self.state.token_of(&self.partition)?.as_ref() == Some(&self.reader.token) {
-            Ok(())
-        } else {
-            Err(self.superseded())
-        }
-    }
-
     pub fn run(&mut self) -> Result<Ending, Trouble> {
         let post = self.worker.post;
         self.refresh()?;
+        self.heal()?;
         self.survey()?;
         let (mut arena, mut last_survey, mut last_refresh) = (Arena::new(), Instant::now(), Instant::now());
-        let mut end_of_log: Option<Lsn> = None;
+        let (mut end_of_log, mut last_yield): (Option<Lsn>, _) = (None, Instant::now());
         let ending = loop {
             if arena.allocated_bytes() > KEPT_ARENA_BYTES {
                 arena = Arena::new();
@@ -135,11 +118,19 @@ impl<'s, 'w> Session<'s, 'w> {
             let has_ended_pass = self.write_chunk(&arena)?;
             post.report_flowing(&format!("reading the source {}", self.worker.source));
             if wants_catalog || last_refresh.elapsed() >= CATALOG_INTERVAL {
-                self.catch_up_with_catalog(wants_catalog)?;
+                // The catalog must show the transaction that the log's news comes from.
+                if wants_catalog {
+                    self.until_visible()?;
+                }
+                self.refresh()?;
                 last_refresh = Instant::now();
             }
+            if last_yield.elapsed() >= YIELD_INTERVAL {
+                self.yield_to_commands()?;
+                last_yield = Instant::now();
+            }
             if has_ended_pass && !self.has_backfills() || last_survey.elapsed() >= SURVEY_INTERVAL {
-                if post.is_outdated(&self.state, &self.targets)
+                if post.is_outdated(&mut self.state, &mut self.targets)
                     || self.database.is_outdated(&self.worker.capture, &post.options.secrets)
                 {
                     break Ending::Outdated;
@@ -147,11 +138,13 @@ impl<'s, 'w> Session<'s, 'w> {
                 self.survey()?;
                 last_survey = Instant::now();
             }
-            if post.options.until_idle && !self.has_backfills() && !self.awaits_transactions() {
+            if post.options.until_idle && !self.has_feasible_backfills() && !self.awaits_transactions() {
                 let end =
                     if let Some(end) = end_of_log { end } else { *end_of_log.insert(self.database.snapshot()?.lsn) };
                 if self.log.as_ref().is_none_or(|log| log.has_reached(end)) {
-                    break Ending::Idle(self.blocked.first().map(|blocked| blocked.why.clone()));
+                    break Ending::Idle(
+                        self.blocked.first().map(|blocked| &blocked.why).or(self.unreadable_table()).cloned(),
+                    );
                 }
             }
             if post.is_stopped(Duration::ZERO) {
@@ -166,17 +159,6 @@ impl<'s, 'w> Session<'s, 'w> {
             .map(|()| ending)
     }
 
-    /// The catalog must show the transaction that the log's news comes from.
-    fn catch_up_with_catalog(&mut self, is_for_the_log: bool) -> Result<(), Trouble> {
-        if is_for_the_log {
-            self.until_seen(|session| {
-                let snapshot = session.database.snapshot()?;
-                Ok(session.log.as_mut().is_none_or(|log| log.is_seen_by(&snapshot)))
-            })?;
-        }
-        self.refresh()
-    }
-
     pub fn inspector(&self) -> Inspector<'_> {
         Inspector {
             database: &self.database,
@@ -188,15 +170,15 @@ impl<'s, 'w> Session<'s, 'w> {
 
     /// Stores the progress, together with `changes`.
     pub fn save(&mut self, mut changes: Changes) -> Result<(), Trouble> {
-        changes.record(&self.progress, &mut self.saved, &self.state.keys.progress(self.worker.source));
-        if changes.commit(&mut self.state, &self.partition, &self.reader.token)? {
-            Ok(())
-        } else {
-            Err(self.superseded())
+        for (target, fence) in self.targets.iter().zip(&self.fences).filter(|(_, fence)| fence.serial > 0) {
+            self.progress.log.serials.insert(target.name.clone(), fence.serial);
         }
-    }
-
-    fn superseded(&self) -> Trouble {
-        self.database.complain(Reason::Superseded, "another processor has taken it over")
+        let key = self.state.keys.progress(self.worker.source);
+        self.progress.record(&mut self.saved, &key, &mut changes);
+        if !self.state.apply_as(&changes, &key, &self.reader.token)? {
+            return Err(self.superseded());
+        }
+        self.fences.iter_mut().for_each(|fence| fence.confirmed = fence.serial);
+        Ok(())
     }
 }

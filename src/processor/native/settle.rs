@@ -1,158 +1,50 @@
 //! Takes captured rows to the targets, and only then records them as dealt with.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::progress::Changes;
+use super::progress::Appended;
 use super::session::Session;
 use super::tables::Live;
+use super::touch::Touch;
 use crate::engine::{self, Action, Engine, JobId, Outcome, Processed, Rejection, Write};
-use crate::expr::EvalError;
-use crate::processor::report::Counted;
-use crate::processor::tuning::OnRejection;
-use crate::record::{Arena, Change, Op, Position, Value, spell};
-use crate::server::{Trouble, keys};
-use crate::source::postgres::{Captured, Source};
-use crate::source::streams::MAX_REASON_BYTES;
-use crate::spec::status::Reason;
-use crate::target::{Fence, Record, Target, look_up};
-use crate::wording::clipped;
+use crate::record::{Arena, Change, Op, Position, spell};
+use crate::server::Trouble;
+use crate::source::postgres::Captured;
+use crate::source::streams::Changes;
+use crate::target::{Record, Target, look_up};
 
-/// How many rows have their left-out values read at once. Each may be large.
-const FILLED_AT_ONCE: usize = 32;
-/// After this long the session ends, and the next one starts from the catalog.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// What is to be saved once a batch has been written.
+#[derive(Default)]
+pub(super) struct Outstanding {
+    pub changes: Changes,
+    touches: Vec<u8>,
+    /// For each target, the rows of a first load that it has been given.
+    appended: Vec<Appended>,
+}
 
 impl Session<'_, '_> {
-    /// Reads one batch from the log and settles it. Gives true if the catalog must be read before the next.
-    pub(super) fn follow_log(&mut self, wait: Duration, arena: &Arena) -> Result<bool, Trouble> {
-        let Some(log) = &mut self.log else {
-            self.worker.post.is_stopped(wait);
-            return Ok(false);
-        };
-        let source = Source {
-            database: &self.database,
-            capture: &self.worker.capture,
-            tracked: |relation| Some(&self.tables.get(self.roots.get(&relation)?)?.tracked),
-            batch_size: self.tuning.batch_size,
-            max_event_bytes: self.worker.post.engine.settings.max_event_bytes(),
-        };
-        let (mut batch, started) = (log.read(&source, wait, arena)?, Instant::now());
-        self.waiting_since = Some(log.commit_time).filter(|time| !batch.is_drained && *time > 0);
-        if let Some((table, chunk)) = &mut self.backfill.held
-            && let Some(live) = self.tables.get(table)
-        {
-            for row in batch.rows.iter().filter(|row| row.table == *table) {
-                std::iter::once(&row.id)
-                    .chain(&row.former_id)
-                    .for_each(|id| chunk.overtake(&live.tracked, row.xid, Some(id)));
-            }
-            batch
-                .truncates
-                .iter()
-                .filter(|(oid, ..)| oid == table)
-                .for_each(|(_, xid, _)| chunk.overtake(&live.tracked, *xid, None));
-        }
-        // After a restart the log gives some changes again, which matter to a chunk but have been written.
-        let done = self.progress.log.position();
-        batch.rows.retain(|row| row.change.position > done);
-        batch.truncates.retain(|(.., position)| *position > done);
-        let last = batch
-            .rows
-            .last()
-            .map(|row| row.change.position)
-            .max(batch.truncates.last().map(|(.., position)| *position));
-        let Some(last) = last else { return Ok(batch.wants_catalog) };
-
-        let mut changes = Changes::default();
-        let mut rest = batch.rows.as_slice();
-        while !rest.is_empty() {
-            let end = rest.iter().enumerate().filter(|(_, row)| lacks_values(row)).nth(FILLED_AT_ONCE);
-            let (part, later) = rest.split_at(end.map_or(rest.len(), |(index, _)| index));
-            self.fill_in_and_settle(part, &mut changes)?;
-            rest = later;
-        }
-        for live in batch.truncates.iter().filter_map(|(table, ..)| self.tables.get(table)) {
-            let job = self.worker.post.engine.name_of(live.job);
-            tracing::warn!(job, table = %live.tracked.table, "the table was truncated, and its keys are stale");
-            self.count(&mut changes, job, &live.tracked.table.name, Counted::Truncated, 1);
-        }
-        self.progress.log.position = (last.offset, last.sequence);
-        self.save(changes)?;
-        self.worker.post.metrics.time_batch(started.elapsed());
-        Ok(batch.wants_catalog)
-    }
-
-    fn fill_in_and_settle(&mut self, rows: &[Captured], changes: &mut Changes) -> Result<(), Trouble> {
-        if !rows.iter().any(lacks_values) {
-            return self.settle(rows, changes);
-        }
-        let (arena, mut rows) = (Arena::new(), rows.to_vec());
-        let mut by_table: BTreeMap<u32, Vec<&mut Captured>> = BTreeMap::new();
-        rows.iter_mut()
-            .filter(|row| lacks_values(row))
-            .for_each(|row| by_table.entry(row.table).or_default().push(row));
-        for (table, mut lacking) in by_table {
-            self.until_seen(|session| {
-                let (Some(live), Some(log)) = (session.tables.get(&table), &mut session.log) else { return Ok(true) };
-                let max_bytes = session.worker.post.engine.settings.max_event_bytes();
-                session
-                    .database
-                    .fill_in(&live.tracked, &mut lacking, max_bytes, &arena, |snapshot| log.is_seen_by(snapshot))
-            })?;
-        }
-        self.settle(&rows, changes)
-    }
-
-    /// Repeats a read of the database until it has seen all that the log has given.
-    pub(super) fn until_seen(
-        &mut self,
-        mut read: impl FnMut(&mut Self) -> Result<bool, Trouble>,
-    ) -> Result<(), Trouble> {
-        let started = Instant::now();
-        while !read(self)? {
-            if started.elapsed() > PATIENCE || self.worker.post.is_stopped(Duration::from_millis(5)) {
-                let message = "a changed row cannot be read, because its table is locked or being altered, or its commit waits for a standby";
-                return Err(self.database.complain(Reason::ServerRefuses, message));
-            }
-        }
-        Ok(())
-    }
-
-    /// Writes the rows, and adds their counts and dead letters to `changes`.
-    pub(super) fn settle(&mut self, mut rows: &[Captured], changes: &mut Changes) -> Result<(), Trouble> {
-        let (post, tables) = (self.worker.post, std::mem::take(&mut self.tables));
+    pub(super) fn settle(&mut self, mut rows: &[Captured], outstanding: &mut Outstanding) -> Result<(), Trouble> {
+        let tables = std::mem::take(&mut self.tables);
         while !rows.is_empty() {
             let arena = Arena::new();
             let lives: Vec<(&Captured, &Live)> =
                 rows.iter().map_while(|row| Some((row, tables.get(&row.table)?))).collect();
             let mut outcomes = self.transform(&lives, &arena)?;
-            self.write(&lives, &mut outcomes)?;
-            let mut tally: BTreeMap<(u32, Counted), u64> = BTreeMap::new();
-            for ((row, live), outcome) in lives.iter().zip(&outcomes) {
-                let counted = match outcome {
-                    Ok(processed) if processed.filtered_by.is_some() => Counted::Filtered,
-                    Ok(_) => Counted::Written,
-                    // The row was gone when its values were to be read, so a later change has the last word.
-                    Err(rejection) if lacks_values(row) && rejection.reason == EvalError::Unavailable.to_string() => {
-                        Counted::Filtered
-                    }
-                    Err(rejection) => self.keep_rejected(row, live, rejection, changes),
-                };
-                *tally.entry((row.table, counted)).or_default() += 1;
-            }
-            for (live, counted, count) in
-                tally.into_iter().filter_map(|((table, counted), count)| Some((tables.get(&table)?, counted, count)))
-            {
-                self.count(changes, post.engine.name_of(live.job), &live.tracked.table.name, counted, count);
-                if counted == Counted::Rejected {
-                    self.count_evictions(live, count, changes)?;
-                }
-            }
+            self.write(&lives, &mut outcomes, outstanding)?;
+            self.tally(&lives, &outcomes, &mut outstanding.changes)?;
             rows = &rows[outcomes.len().max(1)..];
         }
         self.tables = tables;
         Ok(())
+    }
+
+    /// The touches are dropped unless `verify` has made their list.
+    pub(super) fn save_batch(&mut self, Outstanding { mut changes, touches, .. }: Outstanding) -> Result<(), Trouble> {
+        if !touches.is_empty() {
+            changes.add("RPUSHX", &self.state.keys.touched(), touches);
+        }
+        self.fences.iter_mut().for_each(|fence| fence.note.clear());
+        self.save(changes)
     }
 
     /// The outcomes of the first rows, each with what is to be taken back ahead of its writes.
@@ -228,24 +120,45 @@ impl Session<'_, '_> {
         Ok(outcomes)
     }
 
-    fn write(&mut self, rows: &[(&Captured, &Live)], outcomes: &mut [Outcome]) -> Result<(), Trouble> {
-        let positions = || {
-            rows.iter().map(|(row, _)| Some(row.change.position).filter(|position| *position != Position::default()))
-        };
-        let (last, mut refused) = (positions().take(outcomes.len()).max().flatten(), Vec::new());
-        for (target, applied) in self.targets.iter_mut().zip(&mut self.applied) {
-            let records = outcomes.iter().zip(positions()).map(|(outcome, position)| Record {
-                writes: outcome.as_ref().map_or(&[], |processed| processed.writes),
-                is_repeat: position.is_some() && position <= *applied,
-            });
-            let records: Vec<_> = records.collect();
-            if records.iter().flat_map(|record| record.writes).any(|write| write.target == target.index) {
-                *applied = last.max(*applied);
-                let fence = Fence {
-                    key: self.worker.post.fence(target, &self.partition),
-                    position: applied.unwrap_or_default(),
+    fn write(
+        &mut self,
+        rows: &[(&Captured, &Live)],
+        outcomes: &mut [Outcome],
+        outstanding: &mut Outstanding,
+    ) -> Result<(), Trouble> {
+        let mut refused = Vec::new();
+        let last = rows.iter().take(outcomes.len()).map(|(row, _)| row.change.position).max();
+        outstanding.appended.resize_with(self.targets.len(), Appended::default);
+        for ((target, fence), appended) in self.targets.iter_mut().zip(&mut self.fences).zip(&mut outstanding.appended)
+        {
+            let (mut records, touched) = (Vec::with_capacity(outcomes.len()), outstanding.touches.len());
+            for (outcome, (row, live)) in outcomes.iter().zip(rows) {
+                let writes: &[Write] = outcome.as_ref().map_or(&[], |processed| processed.writes);
+                let own = || writes.iter().filter(|write| write.target == target.index);
+                own().for_each(|write| {
+                    Touch::new(&target.name, write.key, write.part()).push_to(&mut outstanding.touches)
+                });
+                let is_repeat = match row.change.position {
+                    position if position != Position::default() => Some(position) <= fence.position,
+                    _ if own().all(|write| !matches!(write.action, Action::Append { .. })) => false,
+                    // A chunk has no position, so the rows that it appends are named with the batch.
+                    _ => {
+                        let name = xxh3_64(spell::json(row.change.key.or(row.change.after).into()).as_bytes());
+                        let pass = self.progress.tables.get_mut(&live.name).and_then(|known| known.pass.as_mut());
+                        let is_repeat = pass.is_some_and(|pass| pass.take_repeat(&target.name, name));
+                        appended.table.clone_from(&live.name);
+                        appended.rows.extend((!is_repeat).then_some(name));
+                        is_repeat
+                    }
                 };
-                refused.extend(target.write(&records, &[fence], &self.reader.token)?);
+                records.push(Record { writes, is_repeat });
+            }
+            if outstanding.touches.len() > touched {
+                fence.position = last.max(fence.position);
+                if !appended.rows.is_empty() {
+                    fence.note = serde_json::json!(appended).to_string();
+                }
+                refused.extend(target.write(&records, &mut [fence])?);
             }
         }
         for (index, rejection) in refused.into_iter().rev() {
@@ -265,54 +178,6 @@ impl Session<'_, '_> {
         }
         Ok(())
     }
-
-    /// Only the key is kept, since the row can be read again.
-    fn keep_rejected(&self, row: &Captured, live: &Live, rejection: &Rejection, changes: &mut Changes) -> Counted {
-        tracing::debug!(table = live.name, step = rejection.step, "rejected: {}", rejection.reason);
-        if self.tuning.on_rejection != OnRejection::OnlyCount {
-            let table = &live.tracked.table;
-            let stream =
-                keys::dead_letters(&self.state.keys.table_stream(self.worker.source, &table.schema, &table.name));
-            let letter = [
-                ("format", "1".to_owned()),
-                ("id", row.change.position.to_string()),
-                ("time", format!("{:.3}", jiff::Timestamp::now())),
-                ("job", self.worker.post.engine.name_of(live.job).to_owned()),
-                ("step", rejection.step.clone()),
-                ("reason", clipped(&rejection.reason, MAX_REASON_BYTES).to_owned()),
-                ("event:op", row.change.op.code().to_owned()),
-                ("event:key", spell::json(row.change.key.into())),
-            ];
-            let command = changes.add(["XADD", &stream, "MAXLEN", &self.tuning.max_dead_letters.to_string(), "*"]);
-            command.extend(letter.into_iter().flat_map(|(name, value)| [name.to_owned(), value]));
-        }
-        Counted::Rejected
-    }
-
-    fn count_evictions(&mut self, live: &Live, added: u64, changes: &mut Changes) -> Result<(), Trouble> {
-        let (table, job) = (&live.tracked.table, self.worker.post.engine.name_of(live.job));
-        tracing::warn!(job, %table, count = added, "rejected records");
-        let stored = self.state.dead_letter_count(&self.state.keys.table_stream(
-            self.worker.source,
-            &table.schema,
-            &table.name,
-        ))?;
-        let evicted = (stored + added).saturating_sub(self.tuning.max_dead_letters);
-        if evicted > 0 && self.tuning.on_rejection != OnRejection::OnlyCount {
-            self.count(changes, job, &table.name, Counted::Evicted, evicted);
-        }
-        Ok(())
-    }
-
-    pub(super) fn count(&self, changes: &mut Changes, job: &str, table: &str, counted: Counted, count: u64) {
-        self.worker.post.metrics.count(job, table, counted, count);
-        changes.add(["HINCRBY", &self.state.keys.counters(), &format!("{}:{job}", counted.name()), &count.to_string()]);
-    }
-}
-
-fn lacks_values(row: &Captured) -> bool {
-    row.fault.is_none()
-        && row.change.after.is_some_and(|after| after.values().any(|value| matches!(value, Value::Unavailable)))
 }
 
 fn process<'a>(
@@ -321,7 +186,5 @@ fn process<'a>(
     targets: &mut [Target],
     arena: &'a Arena,
 ) -> Result<Vec<Outcome<'a>>, Trouble> {
-    engine.process(changes, arena, |requests| {
-        look_up(requests, targets.iter_mut().map(|target| (target.index, &mut target.server)), arena)
-    })
+    engine.process(changes, arena, |requests| look_up(requests, targets, arena))
 }

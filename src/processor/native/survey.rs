@@ -1,11 +1,13 @@
 //! A source's regular chores: moving the slot on, taking requests, and reporting.
 
+use std::time::Duration;
+
 use super::Worker;
-use super::progress::Changes;
 use super::session::Session;
 use crate::processor::report::{BackfillReport, SourceReport, StreamReport};
 use crate::server::{Trouble, keys};
 use crate::source::postgres::{Lsn, Names, Slot};
+use crate::source::streams::Changes;
 
 /// Made before anything else is tried, since the log piles up just when something else fails.
 pub(super) fn report_stopped(worker: &Worker, names: &Names, slot: Option<&Slot>) {
@@ -28,13 +30,33 @@ impl Session<'_, '_> {
         let (mut changes, requests) = (Changes::default(), self.state.keys.backfills(self.worker.source));
         for name in self.state.server.query::<Vec<String>>(&redis::Cmd::smembers(&requests))? {
             self.progress.tables.get_mut(&name).into_iter().for_each(|known| known.is_wanted = true);
-            changes.add(["SREM", &requests, &name]);
+            changes.add("SREM", &requests, name);
         }
+        // An idle source has nothing to save, and must still notice that its progress is gone.
+        changes.add("HEXISTS", &self.state.keys.progress(self.worker.source), "log");
         // Saved first, so that a slot that is ahead of the saved progress always means that someone else has moved it.
         self.save(changes)?;
         self.log.iter().for_each(|log| log.confirm(Lsn(self.progress.log.confirmed)));
         self.report()?;
-        self.targets.iter_mut().try_for_each(|target| target.server.query(&redis::cmd("PING")))
+        self.targets
+            .iter_mut()
+            .zip(&mut self.fences)
+            .try_for_each(|(target, fence)| target.check_fences(&[fence], false))
+    }
+
+    /// Writes nothing while a command such as `verify --repair` asks for that. The request expires by itself.
+    pub(super) fn yield_to_commands(&mut self) -> Result<(), Trouble> {
+        let ask = redis::Cmd::get(self.state.keys.hold());
+        let Some(hold) = self.state.server.query::<Option<String>>(&ask)? else { return Ok(()) };
+        // The command reads rows, which must be as new as those that Redis has had.
+        self.until_visible()?;
+        let mut changes = Changes::default();
+        changes.add("HSET", &self.state.keys.progress(self.worker.source), ("held", &hold));
+        self.save(changes)?;
+        while !self.worker.post.is_stopped(Duration::from_millis(2))
+            && self.state.server.query::<Option<String>>(&ask)?.as_ref() == Some(&hold)
+        {}
+        Ok(())
     }
 
     fn report(&mut self) -> Result<(), Trouble> {
@@ -45,12 +67,20 @@ impl Session<'_, '_> {
             table: Some(format!("{schema}.{table}")),
             ..StreamReport::default()
         };
-        let followed = self.tables.values().map(|live| {
+        let followed = self.tables.iter().map(|(oid, live)| {
+            let obstacle = self.backfill.obstacle(*oid).cloned();
+            let (parked, delay): (Vec<_>, Vec<_>) = obstacle.into_iter().partition(|why| why.reason.stalls());
             let known = self.progress.tables.get(&live.name).filter(|known| known.is_due());
             StreamReport {
                 waiting_since: self.waiting_since,
                 backfill: known.map(|known| BackfillReport { percent: known.percent(), is_first: !known.has_loaded }),
-                warnings: live.warnings.iter().map(ToString::to_string).collect(),
+                warnings: live
+                    .warnings
+                    .iter()
+                    .map(ToString::to_string)
+                    .chain(delay.into_iter().map(|why| why.message))
+                    .collect(),
+                parked: parked.into_iter().next(),
                 missing_columns: live.missing.iter().map(ToString::to_string).collect(),
                 ..stream(&live.tracked.table.schema, &live.tracked.table.name, live.job)
             }

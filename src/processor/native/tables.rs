@@ -7,12 +7,13 @@ use serde_json::json;
 use super::former::Former;
 use super::inspect::Selected;
 use super::plan::Sighting;
-use super::progress::{Changes, Recipe, TableProgress};
+use super::progress::{Recipe, TableProgress};
 use super::session::Session;
 use crate::engine::{JobId, Needs};
 use crate::processor::report::Counted;
 use crate::server::Trouble;
 use crate::source::postgres::{Fault, Names, Publication, Tracked};
+use crate::source::streams::Changes;
 use crate::spec::status::Reason;
 use crate::spec::{Backfill, Snapshots};
 
@@ -92,22 +93,28 @@ impl Session<'_, '_> {
         table.faults.errors.iter().chain(missing).map(ToString::to_string).collect()
     }
 
-    /// Gives true if anything was tried. Tables are taken out only of a publication that is the source's own.
-    fn republish(&self, publication: &Publication, fit: &[Selected]) -> Result<bool, Trouble> {
-        let name = &self.names.publication;
-        let is_own = *name == Names::own(&self.state.keys.identity, self.worker.source)
-            || self.progress.log.made_publications.contains(&(self.server.identifier.clone(), name.clone()));
-        let may_drop = is_own && self.inspector().may_alter(Some(publication));
+    /// Gives true if anything was tried. Another's tables are never taken out of a publication that may be shared.
+    fn republish(&mut self, publication: &Publication, fit: &[Selected]) -> Result<bool, Trouble> {
+        let (name, log) = (self.names.publication.clone(), &self.progress.log);
+        let is_own = name == Names::own(&self.state.keys.identity, self.worker.source);
+        let is_made = log.made_publications.contains(&(self.server.identifier.clone(), name.clone()));
+        let may_alter = self.inspector().may_alter(Some(publication));
+        let may_drop = |oid| may_alter && (is_own || is_made && log.published.contains(&oid));
         let is_wanted = |oid| {
             fit.iter()
                 .map(|one| &one.tracked.table)
                 .any(|table| table.oid == oid || table.leaves.iter().any(|leaf| leaf.oid == oid))
         };
-        let spare: Vec<_> = publication.members.iter().filter(|member| may_drop && !is_wanted(member.oid)).collect();
+        let spare: Vec<_> =
+            publication.members.iter().filter(|member| may_drop(member.oid) && !is_wanted(member.oid)).collect();
         let missing: Vec<_> =
             fit.iter().map(|one| &one.tracked.table).filter(|table| publication.membership(table).is_none()).collect();
-        spare.iter().try_for_each(|member| self.database.unpublish(name, member))?;
-        missing.iter().try_for_each(|table| self.database.publish(name, table))?;
+        if !missing.is_empty() {
+            self.progress.log.published.extend(missing.iter().map(|table| table.oid));
+            self.save(Changes::default())?;
+        }
+        spare.iter().try_for_each(|member| self.database.unpublish(&name, member))?;
+        missing.iter().try_for_each(|table| self.database.publish(&name, table))?;
         Ok(spare.len() + missing.len() > 0)
     }
 
@@ -136,8 +143,10 @@ impl Session<'_, '_> {
             oid: tracked.table.oid,
             membership,
             has_gained_rows: is_followed
-                && partitions.iter().any(|leaf| !known.partitions.contains(&leaf.oid) && self.database.has_rows(leaf)),
-            partitions: partitions.iter().map(|leaf| leaf.oid).collect(),
+                && partitions.iter().any(|leaf| {
+                    !known.partitions.contains(&(leaf.oid, leaf.attachment)) && self.database.has_rows(leaf)
+                }),
+            partitions: partitions.iter().map(|leaf| (leaf.oid, leaf.attachment)).collect(),
             requests: [post.definition.pipeline.backfill_request(), declared.and_then(|job| job.backfill_request())],
             has_former_job: post.engine.job_named(&known.recipe.job).is_some(),
             is_automatic,
@@ -149,7 +158,7 @@ impl Session<'_, '_> {
         }
         known.is_wanted |= is_automatic && snapshots == Snapshots::AtEachStart && !self.worker.has_planned;
         if known.update(sighting) {
-            tracing::warn!(job = job_name, table = %tracked.table, "some changes were not followed, so deleted rows may linger");
+            tracing::warn!(job = job_name, table = %tracked.table, "some changes were not followed, so keys may be out of date, or belong to deleted rows");
             self.count(changes, job_name, &tracked.table.name, Counted::Missed, 1);
         }
         let before = earlier.remove(&tracked.table.oid).filter(|before| before.tracked == tracked);

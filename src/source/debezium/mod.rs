@@ -41,23 +41,28 @@ struct Part<'a> {
 }
 
 impl Decoder {
+    pub fn check_size(&self, bytes: usize) -> Result<(), Undecodable<'static>> {
+        match self.max_event_bytes {
+            limit if bytes > limit => {
+                Err(format!("the event has {bytes} bytes, and processors.max_event_bytes is {limit}").into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// `fields` are the names and values of a stream's entry, in turn.
     pub fn decode_entry<'a>(
         &self,
-        fields: &[Vec<u8>],
+        fields: &[&'a [u8]],
         at: Position,
         arena: &'a Arena,
     ) -> Result<Event<'a>, Undecodable<'a>> {
-        let bytes: usize = fields.iter().map(Vec::len).sum();
-        if bytes > self.max_event_bytes {
-            let limit = self.max_event_bytes;
-            return Err(format!("the event has {bytes} bytes, and processors.max_event_bytes is {limit}").into());
-        }
+        self.check_size(fields.iter().map(|field| field.len()).sum())?;
         let pairs = fields.as_chunks().0;
-        let named = |wanted: &[u8]| pairs.iter().find(|[name, _]| name == wanted).map(|[_, value]| value.as_slice());
+        let named = |wanted: &[u8]| pairs.iter().find(|[name, _]| *name == wanted).map(|[_, value]| *value);
         let (key, value) = match (named(b"value"), pairs) {
             (Some(value), _) => (named(b"key").unwrap_or_default(), value),
-            (None, [[key, value]]) => (key.as_slice(), value.as_slice()),
+            (None, [[key, value]]) => (*key, *value),
             _ => return Err("the entry has several fields, and none is named value".to_owned().into()),
         };
         let parse = |what, json: &[u8]| match json.trim_ascii() {

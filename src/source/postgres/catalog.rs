@@ -39,6 +39,9 @@ pub struct Table {
     pub is_owned: bool,
     /// The primary key, or else the index that is the replica identity.
     pub unique_key: Vec<String>,
+    pub is_key_deferrable: bool,
+    /// Where the operators of that key's types are, other than in `pg_catalog`, and whether the user may use each.
+    pub operator_schemas: Vec<(String, bool)>,
     pub columns: Vec<Column>,
     /// The partitions that hold rows, or else the table itself.
     pub leaves: Vec<Leaf>,
@@ -51,6 +54,7 @@ pub struct Column {
     pub type_oid: u32,
     pub type_modifier: i32,
     pub is_generated: bool,
+    pub is_virtual: bool,
     pub may_select: bool,
 }
 
@@ -63,8 +67,17 @@ pub struct Leaf {
     pub sends_full_rows: bool,
     /// The columns that a delete sends, unless it sends all.
     pub identity: Vec<String>,
+    /// Changes when it is attached again.
+    pub attachment: u64,
     /// Changes when the rows are rewritten.
     pub file: Option<u32>,
+}
+
+impl Server {
+    /// If so, UPDATE fails on a published table whose replica identity has a generated column that is not published.
+    pub fn publishes_generated_columns(&self) -> bool {
+        self.version >= 180_000
+    }
 }
 
 impl Table {
@@ -107,7 +120,7 @@ impl Database {
     /// This one does take a lock. A table that is locked counts as having rows.
     pub fn has_rows(&self, leaf: &Leaf) -> bool {
         let mut is_empty = false;
-        let sql = format!("SELECT pg_relation_size({}) = 0", leaf.oid);
+        let sql = format!("SET LOCAL lock_timeout = '10ms'; SELECT pg_relation_size({}) = 0", leaf.oid);
         self.each_row(&sql, |row| is_empty = row.get(0) == Some("t")).is_err() || !is_empty
     }
 }

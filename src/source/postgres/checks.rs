@@ -2,7 +2,7 @@
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
-use super::publication::adding;
+use super::publication::{WITH_GENERATED, adding};
 use super::{Names, Publication, Server, Slot, Tracked};
 use crate::engine::Needs;
 use crate::expr::Read;
@@ -113,9 +113,10 @@ impl Faults {
 
     fn check_reading(&mut self, tracked: &Tracked, server: &Server) {
         let (table, user) = (&tracked.table, &server.user);
-        if !table.may_use_schema {
-            let grant = format!("GRANT USAGE ON SCHEMA {} TO {user}", escape_identifier(&table.schema));
-            self.errors.push(fault(format!("the user {user} may not use the schema {}", table.schema), grant));
+        let own = (table.schema.clone(), table.may_use_schema);
+        for (schema, _) in table.operator_schemas.iter().chain([&own]).filter(|(_, may_use)| !may_use) {
+            let grant = format!("GRANT USAGE ON SCHEMA {} TO {user}", escape_identifier(schema));
+            self.errors.push(fault(format!("the user {user} may not use the schema {schema}"), grant));
         }
         if table
             .columns
@@ -181,9 +182,10 @@ impl Faults {
                 None,
             ));
         }
-        if table.is_partitioned && table.unique_key.is_empty() {
-            let message =
-                format!("{table} has no primary key, so once it is published, UPDATE would fail on each new partition");
+        if table.is_partitioned && (table.unique_key.is_empty() || table.is_key_deferrable) {
+            let message = format!(
+                "{table} has no primary key, or a deferrable one, so once it is published, UPDATE would fail on each new partition"
+            );
             self.errors.push(fault(message, format!("ALTER TABLE {} ADD PRIMARY KEY (...)", table.quoted())));
         }
         for leaf in &table.leaves {
@@ -217,7 +219,8 @@ impl Faults {
                     "{} does not send old values of {}, so a row that moves stays at its old place too, and deletes are rejected",
                     leaf.name, read.path
                 );
-                self.warnings.push(fault(message, Some(full).filter(|_| !leaf.sends_full_rows)));
+                let is_harmless = table.columns.iter().all(|column| !column.is_virtual);
+                self.warnings.push(fault(message, Some(full).filter(|_| !leaf.sends_full_rows && is_harmless)));
             }
         }
     }
@@ -226,12 +229,28 @@ impl Faults {
     pub fn check_published(
         &mut self,
         tracked: &Tracked,
+        server: &Server,
         publication: Option<&Publication>,
         names: &Names,
         may_alter: bool,
     ) {
         let table = &tracked.table;
-        if publication.is_some_and(|publication| publication.is_partial(table)) {
+        let set = |what: &str| format!("ALTER PUBLICATION {} SET {what}", escape_identifier(&names.publication));
+        if table.is_partitioned && publication.is_some_and(|publication| publication.is_via_root) {
+            let message = format!("the publication does not tell when a partition of {table} is truncated");
+            self.warnings.push(fault(message, set("(publish_via_partition_root = false)")));
+        }
+        let sends_stored = publication.is_none_or(|publication| publication.has_generated_columns);
+        let unsent = table.columns.iter().find(|column| column.is_virtual || column.is_generated && !sends_stored);
+        let full = table.leaves.iter().find(|leaf| leaf.sends_full_rows && server.publishes_generated_columns());
+        if let Some((column, leaf)) = unsent.zip(full) {
+            let message = format!(
+                "{} has REPLICA IDENTITY FULL and the generated column {}, so publishing it would make its UPDATE and DELETE fail",
+                leaf.name, column.name
+            );
+            let by_key = format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT", leaf.name);
+            self.errors.push(fault(message, if column.is_virtual { by_key } else { set(WITH_GENERATED) }));
+        } else if publication.is_some_and(|publication| publication.is_partial(table)) {
             let drop =
                 format!("ALTER PUBLICATION {} DROP TABLE {}", escape_identifier(&names.publication), table.alone());
             let message = format!("the publication has only some rows or columns of {table}");

@@ -13,7 +13,7 @@ use super::login::SESSION;
 use super::pgoutput::{self, Message, Relation};
 use super::rows::Layout;
 use super::{Database, Lsn, Names, RowId, Slot, Snapshot, Tracked};
-use crate::record::{Arena, Change, Position};
+use crate::record::{Arena, Change, Position, Value};
 use crate::server::{SILENCE_TIMEOUT, Trouble};
 use crate::spec::Capture;
 use crate::spec::status::Reason;
@@ -22,7 +22,8 @@ use crate::spec::status::Reason;
 /// so a connection that is silent for all of it is dead.
 const SENDER_TIMEOUT: Duration = Duration::from_secs(20);
 const FEEDBACK_INTERVAL: Duration = Duration::from_millis(200);
-const BUFFERED_MESSAGES: usize = 256;
+/// Each may be as large as an event.
+const BUFFERED_MESSAGES: usize = 16;
 const BATCH_BYTES: usize = 4 << 20;
 /// PostgreSQL counts time from 2000.
 const EPOCH_MILLISECONDS: i64 = 946_684_800_000;
@@ -38,6 +39,14 @@ pub struct Captured<'a> {
     pub id: RowId,
     /// Of an update that changed its row's ID and not its key.
     pub former_id: Option<RowId>,
+}
+
+impl Captured<'_> {
+    /// Whether the log has left out some of its values.
+    pub fn lacks_values(&self) -> bool {
+        self.fault.is_none()
+            && self.change.after.is_some_and(|row| row.values().any(|value| matches!(value, Value::Unavailable)))
+    }
 }
 
 #[derive(Default)]

@@ -23,7 +23,7 @@ pub use database::Database;
 pub use log::{Captured, Log, LogBatch, Source};
 pub use pgwire_replication::Lsn;
 pub use publication::Publication;
-pub use reader::{Chunk, Cursor};
+pub use reader::{Chunk, Cursor, FILL_BYTES, Unread};
 pub use slot::{Names, Slot};
 pub use snapshot::Snapshot;
 pub use tracked::{RowId, Tracked};

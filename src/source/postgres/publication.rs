@@ -7,11 +7,16 @@ use super::database::Failure;
 use super::{Database, Server, Table};
 use crate::server::{SILENCE_TIMEOUT, Trouble};
 
+pub(super) const WITH_GENERATED: &str = "(publish_generated_columns = stored)";
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct Publication {
     pub oid: u32,
     pub is_owned: bool,
     pub has_every_operation: bool,
+    pub has_generated_columns: bool,
+    /// Whether partitions are sent under the name of their root.
+    pub is_via_root: bool,
     has_all_tables: bool,
     schemas: Vec<String>,
     pub members: Vec<Member>,
@@ -59,6 +64,7 @@ impl Database {
         let sql = format!(
             "SELECT json_build_object('oid', p.oid::int8, 'is_owned', pg_has_role(pubowner, 'USAGE'),
               'has_every_operation', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
+              'has_generated_columns', to_jsonb(p) ->> 'pubgencols' IS NOT DISTINCT FROM 's', 'is_via_root', pubviaroot,
               'has_all_tables', puballtables, 'schemas', {schemas},
               'members', (SELECT coalesce(json_agg(json_build_object(
                   'oid', prrelid::int8, 'membership', r.oid::int8, 'name', prrelid::regclass::text,
@@ -74,8 +80,9 @@ impl Database {
     }
 
     /// Partitions are published under their own names, because the TRUNCATE of one would otherwise not be sent.
-    pub fn create_publication(&self, name: &str) -> Result<(), Trouble> {
-        let sql = format!("CREATE PUBLICATION {}", escape_identifier(name));
+    pub fn create_publication(&self, name: &str, server: &Server) -> Result<(), Trouble> {
+        let with = if server.publishes_generated_columns() { format!("WITH {WITH_GENERATED}") } else { String::new() };
+        let sql = format!("CREATE PUBLICATION {} {with}", escape_identifier(name));
         self.execute(&sql, SILENCE_TIMEOUT).map_err(|failure| self.trouble(failure))
     }
 

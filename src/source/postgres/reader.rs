@@ -15,16 +15,29 @@ use crate::record::{Arena, Change, Op, Position, Value};
 use crate::server::Trouble;
 
 const CHUNK_BYTES: usize = 4 << 20;
-/// No page has more rows than this.
-const ROWS_PER_PAGE: usize = 291;
+/// Values that were left out of the log are read up to this size at once.
+pub const FILL_BYTES: usize = 8 << 20;
+/// A guess.
+const ROWS_PER_PAGE: usize = 32;
+/// The log waits for as long as a read does.
+const IMPATIENCE: &str = "SET LOCAL lock_timeout = '10ms'";
+
+/// Why a table cannot be read just now.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unread {
+    #[error("it is locked, or being rewritten")]
+    Busy,
+    #[error("{0}")]
+    Refused(String),
+}
 
 /// Where the next chunk of a table starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cursor {
     After(Vec<String>),
-    /// For a table with no key.
-    Page(u64),
+    /// For a table with no key: after this item of this page.
+    Place(u64, u16),
 }
 
 pub struct Chunk {
@@ -38,6 +51,16 @@ pub struct Chunk {
 }
 
 impl Tracked {
+    fn select(&self) -> String {
+        format!("SELECT {}", list(self.fields.iter().map(|field| &field.name)))
+    }
+
+    /// The columns by which a row can be found again, with their text. `None` if only its whole content names it.
+    pub fn locator(&self, id: &RowId) -> Option<Vec<(String, String)>> {
+        let columns = self.id.iter().cloned().zip(id).map(|(name, text)| Some((name, text.clone()?)));
+        columns.collect::<Option<_>>().filter(|_| !self.table.unique_key.is_empty())
+    }
+
     /// A cursor holds only for as long as this stays the same.
     pub fn cursor_basis(&self) -> String {
         let type_of = |name: &String| {
@@ -63,14 +86,13 @@ fn cells(row: &SimpleQueryRow) -> Vec<Cell<'_>> {
 }
 
 impl Database {
-    /// Gives `None` if the table is locked, or is no longer stored as the catalog had it. A table that has been
-    /// rewritten can look empty, and has its rows on other pages.
+    /// A table that has been rewritten since the catalog was read can look empty, and has its rows on other pages.
     fn read(
         &self,
         tracked: &Tracked,
         query: &str,
         mut take: impl FnMut(SimpleQueryRow),
-    ) -> Result<Option<Snapshot>, Trouble> {
+    ) -> Result<Result<Snapshot, Unread>, Trouble> {
         let table = &tracked.table;
         let files = table
             .leaves
@@ -82,8 +104,13 @@ impl Database {
             table.oid,
             files.collect::<String>()
         );
+        // ORDER BY finds a type's own order wherever it is defined, but an operator is only looked for on the path.
+        let schemas: String =
+            table.operator_schemas.iter().map(|(name, _)| format!(", {}", escape_identifier(name))).collect();
+        let path =
+            format!("set_config('search_path', current_setting('search_path') || {}, true)", escape_literal(&schemas));
         let sql = format!(
-            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {}; {query}; {is_same}",
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {IMPATIENCE}; {}, {path}; {query}; {is_same}",
             snapshot::QUERY
         );
         let (mut snapshot, mut last) = (None, None);
@@ -92,17 +119,18 @@ impl Database {
             Some(_) => last.replace(row).into_iter().for_each(&mut take),
         });
         match result {
-            Err(failure) if failure.is_lock_timeout() => Ok(None),
+            Err(failure) if failure.is_lock_timeout() => Ok(Err(Unread::Busy)),
+            Err(Failure::Refused { code, message }) if !code.starts_with("57P") => Ok(Err(Unread::Refused(message))),
             Err(failure) => Err(self.trouble(failure)),
-            Ok(()) if last.as_ref().and_then(|row| row.get(0)) != Some("t") => Ok(None),
-            Ok(()) => self.read_snapshot(&snapshot.unwrap_or_default()).map(Some),
+            Ok(()) if last.as_ref().and_then(|row| row.get(0)) != Some("t") => Ok(Err(Unread::Busy)),
+            Ok(()) => self.read_snapshot(&snapshot.unwrap_or_default()).map(Ok),
         }
     }
 
     /// The planner's guess, or 0.
     pub fn estimate_rows(&self, tracked: &Tracked) -> Result<u64, Trouble> {
         let mut plan = serde_json::Value::Null;
-        let sql = format!("EXPLAIN (FORMAT JSON) SELECT FROM {}", tracked.origin());
+        let sql = format!("{IMPATIENCE}; EXPLAIN (FORMAT JSON) SELECT FROM {}", tracked.origin());
         match self.each_row(&sql, |row| {
             plan = row.get(0).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
         }) {
@@ -111,67 +139,84 @@ impl Database {
         }
     }
 
-    /// Up to about `limit` rows, in the order of the table's key. Gives `None` if the table is locked.
+    /// Up to about `limit` rows, in the order of the table's key.
     pub fn read_chunk(
         &self,
         tracked: &Tracked,
         cursor: Option<&Cursor>,
         limit: usize,
-    ) -> Result<Option<Chunk>, Trouble> {
-        let select =
-            format!("SELECT {} FROM {}", list(tracked.fields.iter().map(|field| &field.name)), tracked.origin());
-        let (key, mut rows, mut bytes) = (list(&tracked.table.unique_key), Vec::new(), 0);
+    ) -> Result<Result<Chunk, Unread>, Trouble> {
+        let (select, key) = (tracked.select(), list(&tracked.table.unique_key));
         if key.is_empty() {
-            return self.read_pages(tracked, &select, cursor, limit);
+            return self.read_pages(tracked, cursor, limit);
         }
-        let start = if let Some(Cursor::After(last)) = cursor {
-            format!("WHERE ({key}) > ({})", literals(last))
-        } else {
-            String::new()
+        let start = match cursor {
+            Some(Cursor::After(last)) => format!("WHERE ({key}) > ({})", literals(last)),
+            _ => String::new(),
         };
-        let snapshot = self.read(tracked, &format!("{select} {start} ORDER BY {key} LIMIT {limit}"), |row| {
-            if bytes < CHUNK_BYTES {
-                bytes += cells_bytes(&row);
-                rows.push(row);
-            }
-        })?;
-        let last = rows.last().filter(|_| rows.len() == limit || bytes >= CHUNK_BYTES);
-        let next = last.map(|row| Tuple { fields: &tracked.fields, cells: &cells(row) }.id(&tracked.table.unique_key));
-        let next = next.map(|id| Cursor::After(id.into_iter().flatten().collect()));
-        Ok(snapshot.map(|snapshot| Chunk { snapshot, next, rows, bytes, left: None }))
+        let chunk = self
+            .read_rows(tracked, &format!("{select} FROM {} {start} ORDER BY {key} LIMIT {limit}", tracked.origin()))?;
+        Ok(chunk.map(|chunk| {
+            let last = chunk.rows.last().filter(|_| chunk.rows.len() == limit || chunk.bytes >= CHUNK_BYTES);
+            let id =
+                last.map(|row| Tuple { fields: &tracked.fields, cells: &cells(row) }.id(&tracked.table.unique_key));
+            Chunk { next: id.map(|id| Cursor::After(id.into_iter().flatten().collect())), ..chunk }
+        }))
+    }
+
+    /// The row that [`Tracked::locator`] gave these columns for, if it is still there.
+    pub fn read_row(&self, tracked: &Tracked, locator: &[(String, String)]) -> Result<Result<Chunk, Unread>, Trouble> {
+        let (names, texts) =
+            (list(locator.iter().map(|(name, _)| name)), literals(locator.iter().map(|(_, text)| text)));
+        self.read_rows(
+            tracked,
+            &format!("{} FROM {} WHERE ({names}) = ({texts})", tracked.select(), tracked.table.alone()),
+        )
     }
 
     /// A row that moves to another page meanwhile has been updated, and so comes through the log.
     fn read_pages(
         &self,
         tracked: &Tracked,
-        select: &str,
         cursor: Option<&Cursor>,
         limit: usize,
-    ) -> Result<Option<Chunk>, Trouble> {
-        let first = if let Some(Cursor::Page(page)) = cursor { *page } else { 0 };
-        let end = first + (limit / ROWS_PER_PAGE).max(1) as u64;
+    ) -> Result<Result<Chunk, Unread>, Trouble> {
+        let (page, item) = if let Some(&Cursor::Place(page, item)) = cursor { (page, item) } else { (0, 0) };
+        let end = page + (limit / ROWS_PER_PAGE).max(1) as u64;
+        let (select, origin) = (tracked.select(), tracked.origin());
         let sizes: Vec<_> = tracked.table.leaves.iter().map(|leaf| format!("pg_relation_size({})", leaf.oid)).collect();
-        let has_more =
-            format!("SELECT greatest(0, {}) > {end} * current_setting('block_size')::int8", sizes.join(", "));
-        let mut rows = Vec::new();
-        let snapshot = self.read(
-            tracked,
-            &format!("{select} WHERE ctid >= '({first},0)' AND ctid < '({end},0)'; {has_more}"),
-            |row| rows.push(row),
-        )?;
-        let next = rows.pop().filter(|row| row.get(0) == Some("t")).map(|_| Cursor::Page(end));
-        Ok(snapshot.map(|snapshot| Chunk {
-            snapshot,
-            next,
-            bytes: rows.iter().map(cells_bytes).sum(),
-            rows,
-            left: None,
+        let query = format!(
+            "{select}, ctid FROM {origin} WHERE ctid > '({page},{item})' AND ctid < '({end},0)' ORDER BY ctid;
+            SELECT greatest(0, {}) > {end} * current_setting('block_size')::int8",
+            sizes.join(", ")
+        );
+        Ok(self.read_rows(tracked, &query)?.map(|mut chunk| {
+            // Only the answer on the table's size has a single column.
+            let has_more = chunk.rows.pop_if(|row| row.len() == 1).map(|row| row.get(0) == Some("t"));
+            let place = |row: &SimpleQueryRow| {
+                let (page, item) = row.get(row.len() - 1)?.trim_matches(['(', ')']).split_once(',')?;
+                Some(Cursor::Place(page.parse().ok()?, item.parse().ok()?))
+            };
+            let next = has_more.map_or_else(|| place(chunk.rows.last()?), |more| more.then_some(Cursor::Place(end, 0)));
+            Chunk { next, ..chunk }
         }))
     }
 
+    /// Drops the rows that do not fit in a chunk.
+    fn read_rows(&self, tracked: &Tracked, query: &str) -> Result<Result<Chunk, Unread>, Trouble> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let snapshot = self.read(tracked, query, |row| {
+            if bytes < CHUNK_BYTES {
+                bytes += cells_bytes(&row);
+                rows.push(row);
+            }
+        })?;
+        Ok(snapshot.map(|snapshot| Chunk { snapshot, next: None, rows, bytes, left: None }))
+    }
+
     /// Fills in the values that the log left out of `rows`, from the table as it is now; a row that is gone stays as it
-    /// is. Fills in nothing, and gives false, if the table is locked or the read's snapshot is not `is_recent`.
+    /// is. Gives their size; past [`FILL_BYTES`] some may be left out. Fills in nothing, and gives `None`, if the table
+    /// cannot be read or the read's snapshot is not `is_recent`.
     pub fn fill_in<'a>(
         &self,
         tracked: &Tracked,
@@ -179,7 +224,7 @@ impl Database {
         max_bytes: usize,
         arena: &'a Arena,
         is_recent: impl FnOnce(&Snapshot) -> bool,
-    ) -> Result<bool, Trouble> {
+    ) -> Result<Option<usize>, Trouble> {
         let lacks =
             |row: &Captured, name: &str| row.change.after.and_then(|after| after.get(name)) == Some(Value::Unavailable);
         let is_needed =
@@ -188,21 +233,27 @@ impl Database {
         let ids = rows.iter().filter(|row| row.id.iter().all(Option::is_some));
         let ids: HashSet<_> = ids.map(|row| format!("({})", literals(row.id.iter().flatten()))).collect();
         if ids.is_empty() {
-            return Ok(true);
+            return Ok(Some(0));
         }
         let (names, ids) = (list(fields.iter().map(|field| &field.name)), Vec::from_iter(ids).join(", "));
-        let mut found = HashMap::new();
+        let (mut found, mut bytes) = (HashMap::new(), 0);
         let snapshot = self.read(
             tracked,
             &format!("SELECT {names} FROM {} WHERE ({}) IN ({ids})", tracked.table.alone(), list(&tracked.id)),
             |row| {
-                found.insert(Tuple { fields: &fields, cells: &cells(&row) }.id(&tracked.id), row);
+                bytes += cells_bytes(&row);
+                if found.is_empty() || bytes <= FILL_BYTES {
+                    found.insert(Tuple { fields: &fields, cells: &cells(&row) }.id(&tracked.id), row);
+                }
             },
         )?;
-        if !snapshot.as_ref().is_some_and(is_recent) {
-            return Ok(false);
+        if !snapshot.as_ref().is_ok_and(is_recent) {
+            return Ok(None);
         }
-        for row in rows {
+        // Many changes of one row each get a copy of its values.
+        let copies: usize = rows.iter().filter_map(|row| found.get(&row.id)).map(cells_bytes).sum();
+        let (bytes, is_one) = (bytes.max(copies), rows.len() == 1);
+        for row in rows.iter_mut().filter(|_| is_one || bytes <= FILL_BYTES) {
             let (Some(stored), Some(after)) = (found.get(&row.id), row.change.after) else { continue };
             let tuple = Tuple { fields: &fields, cells: &cells(stored) };
             let lacking = tuple.pairs().filter(|(field, _)| lacks(row, &field.name));
@@ -215,7 +266,7 @@ impl Database {
                 Err(fault) => row.fault = Some(fault),
             }
         }
-        Ok(true)
+        Ok(Some(bytes))
     }
 }
 
@@ -226,6 +277,10 @@ fn cells_bytes(row: &SimpleQueryRow) -> usize {
 impl Chunk {
     pub fn row_count(&self) -> usize {
         self.rows.len()
+    }
+
+    pub fn bytes_per_row(&self) -> usize {
+        self.bytes / self.rows.len().max(1)
     }
 
     /// How many rows like these fill a chunk.
@@ -253,7 +308,8 @@ impl Chunk {
         let (converter, table) = (Converter { spelling: tracked.spelling, arena }, tracked.name_in(arena));
         let capture = |row| {
             let tuple = Tuple { fields: &tracked.fields, cells: &cells(row) };
-            if self.left.as_ref().is_some_and(|left| !left.contains(&tuple.id(&tracked.id))) {
+            let id = tuple.id(&tracked.id);
+            if self.left.as_ref().is_some_and(|left| !left.contains(&id)) {
                 return None;
             }
             let mut change = Change::empty(Op::Snapshot, table, Position::default());
@@ -264,7 +320,7 @@ impl Chunk {
                     .map(|row| change.after = Some(row))
             };
             let fault = fill().err();
-            Some(Captured { table: tracked.table.oid, xid: 0, change, fault, id: RowId::new(), former_id: None })
+            Some(Captured { table: tracked.table.oid, xid: 0, change, fault, id, former_id: None })
         };
         self.rows.iter().filter_map(capture).collect()
     }

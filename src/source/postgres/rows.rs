@@ -21,7 +21,10 @@ impl Layout {
         let stored = tracked.table.columns.iter().filter(|column| !column.is_generated);
         let is_sent =
             |name: &str, type_oid| relation.columns.iter().any(|sent| sent.name == name && sent.type_oid == type_oid);
-        stored.clone().count() == relation.columns.len()
+        // From PostgreSQL 18 on, the log can have generated columns too.
+        let is_generated =
+            |name: &str| tracked.table.columns.iter().any(|column| column.is_generated && column.name == name);
+        stored.clone().count() == relation.columns.iter().filter(|sent| !is_generated(&sent.name)).count()
             && stored.into_iter().all(|column| is_sent(&column.name, column.type_oid))
     }
 

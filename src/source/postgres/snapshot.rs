@@ -1,5 +1,7 @@
 //! Which transactions a query can see.
 
+use std::time::{Duration, Instant};
+
 use super::{Database, Lsn};
 use crate::server::Trouble;
 use crate::spec::status::Reason;
@@ -43,6 +45,19 @@ impl Database {
 
     pub(super) fn read_snapshot(&self, text: &str) -> Result<Snapshot, Trouble> {
         Snapshot::parse(text).ok_or_else(|| self.complain(Reason::ServerRefuses, "its snapshot cannot be read"))
+    }
+
+    /// Where the log ends once it has every commit so far. Those that did not wait for the disk get a second to reach it.
+    pub fn end_of_log(&self) -> Result<Lsn, Trouble> {
+        let (started, inserted) =
+            (Instant::now(), Lsn(self.ask("SELECT (pg_current_wal_insert_lsn() - '0/0')::text", &[])?));
+        loop {
+            let flushed = self.snapshot()?.lsn;
+            if flushed >= inserted || started.elapsed().as_secs() > 0 {
+                return Ok(flushed);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
     }
 
     /// An ID above that of every transaction that has written so far.

@@ -1,11 +1,11 @@
 -- $1: the OIDs of the tables to describe.
-WITH RECURSIVE tree(root, oid) AS (
-  SELECT oid, oid FROM pg_class WHERE oid = ANY($1)
+WITH RECURSIVE tree(root, oid, attachment) AS (
+  SELECT oid, oid, 0::int8 FROM pg_class WHERE oid = ANY($1)
   UNION ALL
-  SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+  SELECT root, inhrelid, attachment + pg_inherits.xmin::text::int8 FROM tree JOIN pg_inherits ON inhparent = tree.oid
   JOIN pg_class child ON child.oid = inhrelid AND child.relispartition
 ), keys AS (
-  SELECT indrelid AS oid, indisprimary, indisreplident, indimmediate,
+  SELECT indrelid AS oid, indisprimary, indisreplident, indimmediate, indclass,
     (SELECT json_agg(attname ORDER BY place) FROM unnest(indkey::int2[]) WITH ORDINALITY AS part(number, place)
      JOIN pg_attribute ON attrelid = indrelid AND attnum = number WHERE place <= indnkeyatts) AS columns
   FROM pg_index WHERE indrelid IN (SELECT oid FROM tree) AND indisvalid AND (indisprimary OR indisreplident)
@@ -19,10 +19,16 @@ SELECT coalesce(json_agg(json_build_object(
   'has_row_security', row_security_active(c.oid),
   'is_owned', pg_has_role(relowner, 'USAGE'),
   'unique_key', coalesce((SELECT columns FROM keys WHERE keys.oid = c.oid ORDER BY indisprimary DESC LIMIT 1), '[]'),
+  'is_key_deferrable', EXISTS (SELECT FROM keys WHERE keys.oid = c.oid AND indisprimary AND NOT indimmediate),
+  'operator_schemas', (
+    SELECT coalesce(json_agg(json_build_array(space.nspname, has_schema_privilege(space.oid, 'USAGE'))), '[]')
+    FROM pg_namespace space WHERE space.nspname <> 'pg_catalog' AND space.oid IN (
+      SELECT opcnamespace FROM keys JOIN pg_opclass class ON class.oid = ANY(indclass) WHERE keys.oid = c.oid)),
   'columns', (
     SELECT coalesce(json_agg(json_build_object(
       'number', attnum, 'name', attname, 'type_oid', atttypid::int8, 'type_modifier', atttypmod,
-      'is_generated', attgenerated <> '', 'may_select', has_column_privilege(c.oid, attnum, 'SELECT') IS TRUE
+      'is_generated', attgenerated <> '', 'is_virtual', attgenerated = 'v',
+      'may_select', has_column_privilege(c.oid, attnum, 'SELECT') IS TRUE
     ) ORDER BY attnum), '[]')
     FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
   'leaves', (
@@ -34,6 +40,7 @@ SELECT coalesce(json_agg(json_build_object(
       -- A deferrable primary key is no replica identity.
       'identity', coalesce((SELECT columns FROM keys WHERE keys.oid = leaf.oid AND indimmediate AND
         (leaf.relreplident = 'd' AND indisprimary OR leaf.relreplident = 'i' AND indisreplident) LIMIT 1), '[]'),
+      'attachment', attachment,
       'file', leaf.relfilenode::int8
     ) ORDER BY leaf.oid), '[]')
     FROM tree JOIN pg_class leaf ON leaf.oid = tree.oid AND leaf.relkind <> 'p'

@@ -1,6 +1,7 @@
 -- Copies rejected entries to the dead-letter stream, trims the stream, and adds to the counters.
+-- On a Cluster the last two keys are in another slot, and are left out.
 local stream, owner, dead_letters, known, counters = unpack(KEYS)
-local token, first_kept, job, max_dead_letters, time, count_pairs = unpack(ARGV, 1, 6)
+local token, first_kept, job, serials, max_dead_letters, time, count_pairs = unpack(ARGV, 1, 7)
 
 -- With no token, only a stream that has no reader may be trimmed.
 if (redis.call('HGET', owner, 'token') or '') ~= token then return 0 end
@@ -8,7 +9,7 @@ if (redis.call('HGET', owner, 'token') or '') ~= token then return 0 end
 -- Trims nothing, and lets the writes below through on a server that is out of memory.
 redis.call('XTRIM', stream, 'MINID', '0-1')
 
-local first_rejection = 7 + 2 * count_pairs
+local first_rejection = 8 + 2 * count_pairs
 for at = first_rejection, #ARGV, 4 do
   local id = ARGV[at]
   local entry = redis.call('XRANGE', stream, id, id)[1]
@@ -23,7 +24,9 @@ for at = first_rejection, #ARGV, 4 do
 end
 
 redis.call('XTRIM', stream, 'MINID', first_kept)
-for at = 7, first_rejection - 1, 2 do
+if token ~= '' then redis.call('HSET', owner, 'serials', serials) end
+if not counters then return 1 end
+for at = 8, first_rejection - 1, 2 do
   redis.call('HINCRBY', counters, ARGV[at], ARGV[at + 1])
 end
 if job ~= '' then redis.call('HSET', known, stream, job) end

@@ -1,6 +1,6 @@
 //! Removes entries that are dealt with, keeps the rejected ones, and counts: all in one step.
 
-use super::{Reader, Streams};
+use super::{Changes, Reader, Serials, Streams};
 use crate::engine::Rejection;
 use crate::record::Position;
 use crate::server::{Trouble, keys};
@@ -17,6 +17,7 @@ pub struct Confirmation<'a> {
     pub through: Position,
     /// The job that the stream last fed, or nothing.
     pub job: &'a str,
+    pub serials: &'a Serials,
     pub counts: Vec<(String, u64)>,
     pub dead_letters: Vec<DeadLetter<'a>>,
     pub max_dead_letters: u64,
@@ -31,23 +32,28 @@ pub struct DeadLetter<'a> {
 impl Streams {
     /// For each, whether it was carried out. It is not if another reader has the stream.
     pub fn confirm(&mut self, confirmations: &[Confirmation]) -> Result<Vec<bool>, Trouble> {
-        let mut commands = redis::pipe();
+        let (mut scripts, mut apart) = (Vec::new(), Changes::default());
         for done in confirmations {
             let (stream, token) = (done.stream, done.reader.map_or("", |reader| &reader.token));
-            commands.cmd("EVAL").arg((CONFIRM, 5, stream, keys::owner(stream), keys::dead_letters(stream)));
-            commands.arg((self.keys.streams(done.glob), self.keys.counters()));
-            commands.arg((token, done.through.next().to_string(), done.job));
-            commands.arg((
-                done.max_dead_letters,
-                format!("{:.3}", jiff::Timestamp::now()),
-                done.counts.len(),
-                &done.counts,
-            ));
+            let (known, counters) = (self.keys.streams(done.glob), self.keys.counters());
+            let mut names = vec![stream.to_owned(), keys::owner(stream), keys::dead_letters(stream)];
+            if self.server.is_cluster() {
+                done.counts.iter().fold(&mut apart, |apart, count| apart.add("HINCRBY", &counters, count));
+                Some(done.job).filter(|job| !job.is_empty()).map(|job| apart.add("HSET", &known, (stream, job)));
+            } else {
+                names.extend([known, counters]);
+            }
+            let script = scripts.push_mut(redis::cmd("EVAL"));
+            script.arg((CONFIRM, names.len(), names, token, done.through.next().to_string(), done.job));
+            script.arg((serde_json::json!(done.serials).to_string(), done.max_dead_letters));
+            script.arg((format!("{:.3}", jiff::Timestamp::now()), done.counts.len(), &done.counts));
             for DeadLetter { position, job, rejection } in &done.dead_letters {
                 let reason = crate::wording::clipped(&rejection.reason, MAX_REASON_BYTES);
-                commands.arg((position.to_string(), job, &rejection.step, reason));
+                script.arg((position.to_string(), job, &rejection.step, reason));
             }
         }
-        self.server.query_all(&commands)
+        // First, so that a crash counts a batch twice rather than forgets a TRUNCATE.
+        self.apply(&apart)?;
+        self.server.query_all(scripts)
     }
 }

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use super::Streams;
-use crate::server::{Trouble, keys};
+use crate::server::{Scan, Trouble, keys};
 
 const SLICE: Duration = Duration::from_millis(10);
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Discovery {
     pub glob: String,
-    cursor: u64,
+    scan: Scan,
     /// Whether every key has been looked at once.
     pub has_finished_once: bool,
     next_slice: Instant,
@@ -18,7 +18,7 @@ pub struct Discovery {
 
 impl Discovery {
     pub fn new(glob: String) -> Discovery {
-        Discovery { glob, cursor: 0, has_finished_once: false, next_slice: Instant::now() }
+        Discovery { glob, scan: Scan::default(), has_finished_once: false, next_slice: Instant::now() }
     }
 
     /// The streams that were read before, each with the job that it last fed, so that a restart need not wait for a scan.
@@ -30,13 +30,10 @@ impl Discovery {
     pub fn advance(&mut self, streams: &mut Streams) -> Result<Vec<String>, Trouble> {
         let (started, mut found) = (Instant::now(), Vec::new());
         while started >= self.next_slice && started.elapsed() < SLICE {
-            let mut scan = redis::cmd("SCAN");
-            scan.arg((self.cursor, "MATCH", &self.glob, "COUNT", 1000, "TYPE", "stream"));
-            let (cursor, names): (u64, Vec<Vec<u8>>) = streams.server.query(&scan)?;
-            found.extend(names.into_iter().filter_map(|name| String::from_utf8(name).ok()));
-            self.cursor = cursor;
-            self.has_finished_once |= cursor == 0;
-            if cursor == 0 || self.has_finished_once && started.elapsed() >= SLICE {
+            found.extend(streams.server.scan(&mut self.scan, ("MATCH", &self.glob, "TYPE", "stream"))?);
+            let has_finished = self.scan == Scan::default();
+            self.has_finished_once |= has_finished;
+            if has_finished || self.has_finished_once && started.elapsed() >= SLICE {
                 self.next_slice = Instant::now() + LEAST_PAUSE;
             }
         }
@@ -48,11 +45,7 @@ impl Discovery {
 impl Streams {
     /// For each key, whether it is a stream or is not there. Any other would fail every read that names it.
     pub fn are_readable(&mut self, names: impl Iterator<Item = String>) -> Result<Vec<bool>, Trouble> {
-        let mut commands = redis::pipe();
-        for name in names {
-            commands.cmd("TYPE").arg(name);
-        }
-        let types: Vec<String> = self.server.query_all(&commands)?;
+        let types: Vec<String> = self.server.query_all(names.map(|name| redis::cmd("TYPE").arg(name).take()))?;
         Ok(types.iter().map(|name| name == "stream" || name == "none").collect())
     }
 }

@@ -1,12 +1,15 @@
 //! Which pipeline owns a stream, and which of its processes reads it.
 
-use super::Streams;
+use std::collections::BTreeMap;
+
+use super::{Changes, Streams};
 use crate::server::{Trouble, keys};
 
 const CLAIM: &str = include_str!("claim.lua");
-/// A script that has already written may write on a server that is out of memory.
-const RENEW: &str = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], 1, 'EX', ARGV[1])";
 const ALIVE_SECONDS: u32 = 10;
+
+/// For each target by name, the serial of the last batch that it is known to have had.
+pub type Serials = BTreeMap<String, u64>;
 
 /// One session of one process.
 pub struct Reader {
@@ -35,7 +38,7 @@ impl Streams {
     }
 
     pub fn stay_alive(&mut self, reader: &Reader) -> Result<(), Trouble> {
-        self.server.query(redis::cmd("EVAL").arg((RENEW, 1, self.keys.alive(reader.process), ALIVE_SECONDS)))
+        self.apply(Changes::default().add("SET", &self.keys.alive(reader.process), (1, "EX", ALIVE_SECONDS)))
     }
 
     pub fn leave(&mut self, reader: &Reader) -> Result<(), Trouble> {
@@ -44,18 +47,32 @@ impl Streams {
 
     /// Yielding only spares two live processes from taking turns. Safety rests on the token.
     pub fn claim(&mut self, stream: &str, glob: &str, reader: &Reader) -> Result<Claim, Trouble> {
-        let holder = self.token_of(stream)?.and_then(|token| token.split_once(':')?.0.parse().ok());
-        if let Some(later) = holder.filter(|process| *process > reader.process)
-            && self.server.query(&redis::Cmd::exists(self.keys.alive(later)))?
-        {
+        let holder = self.token_of(stream)?.filter(|token| process_of(token) > Some(reader.process));
+        if holder.map_or(Ok(false), |token| self.is_alive(&token))? {
             return Ok(Claim::Yielded);
         }
-        let mut claim = redis::cmd("EVAL");
-        claim.arg((CLAIM, 3, stream, keys::owner(stream), self.keys.streams(glob), &self.keys.identity, &reader.token));
-        Ok(self.server.query::<Option<String>>(&claim)?.map_or(Claim::Granted, Claim::OwnedBy))
+        let claim = (CLAIM, 1, keys::owner(stream), &self.keys.identity, &reader.token);
+        if let Some(owner) = self.server.query(redis::cmd("EVAL").arg(claim))? {
+            return Ok(Claim::OwnedBy(owner));
+        }
+        self.apply(Changes::default().add("HSETNX", &self.keys.streams(glob), (stream, ""))).map(|()| Claim::Granted)
+    }
+
+    /// Whether the process that made this token was seen lately.
+    pub fn is_alive(&mut self, token: &str) -> Result<bool, Trouble> {
+        process_of(token).map_or(Ok(false), |process| self.server.query(&redis::Cmd::exists(self.keys.alive(process))))
+    }
+
+    pub fn serials_of(&mut self, stream: &str) -> Result<Serials, Trouble> {
+        let text: Option<String> = self.server.query(&redis::Cmd::hget(keys::owner(stream), "serials"))?;
+        Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
     }
 
     pub fn token_of(&mut self, stream: &str) -> Result<Option<String>, Trouble> {
         self.server.query(&redis::Cmd::hget(keys::owner(stream), "token"))
     }
+}
+
+fn process_of(token: &str) -> Option<u64> {
+    token.split_once(':')?.0.parse().ok()
 }

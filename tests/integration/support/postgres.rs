@@ -187,5 +187,5 @@ pub fn table_of(name: &str, rows: usize) -> String {
 
 /// A counter of the pipeline `rdi`, such as `written:default`.
 pub fn counter(state: &Redis, name: &str) -> usize {
-    state.call::<Option<usize>>(&["HGET", "rdi:v1:rdi:counters", name]).unwrap_or_default()
+    state.call::<Option<usize>>(&["HGET", "rdi:v1:{rdi}:counters", name]).unwrap_or_default()
 }

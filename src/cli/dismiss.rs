@@ -1,0 +1,34 @@
+use std::io::{self, Write};
+
+use super::Finding;
+use super::input::PipelineArgs;
+use crate::processor::report::Counted;
+use crate::source::streams::Streams;
+use crate::spec::ErrorHandling;
+use crate::upkeep::stale;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// May be repeated [default: all]
+    #[arg(long = "job", value_name = "NAME")]
+    jobs: Vec<String>,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
+    let definition = args.pipeline.require_valid()?;
+    let handling = crate::engine::compile(&definition).0.settings.processors.error_handling;
+    let unkept = (handling == Some(ErrorHandling::Ignore)).then_some(Counted::Rejected);
+    let mut state = Streams::connect(&definition.pipeline, &args.pipeline.secrets())?;
+    let mut warnings = stale::warnings(&mut state, &Counted::STALE.into_iter().chain(unkept).collect::<Vec<_>>())?;
+    warnings.retain(|warning| args.jobs.is_empty() || args.jobs.contains(&warning.job));
+    for warning in &warnings {
+        warning.clear(&mut state)?;
+        writeln!(io::stdout(), "{}: dismissed the warning of {} changes", warning.job, warning.counted.name())?;
+    }
+    if warnings.is_empty() {
+        writeln!(io::stdout(), "there is no warning to dismiss")?;
+    }
+    Ok(Finding::Fine)
+}

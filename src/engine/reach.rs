@@ -1,0 +1,100 @@
+//! Where a job's outputs write, and how much of that the table alone decides.
+
+use super::formula::Formula;
+use super::job::Job;
+use super::output::{Lifetime, Output, Shape};
+use super::step::StepKind;
+use super::{Engine, JobId};
+use crate::expr::Read;
+use crate::record::Path;
+use crate::spec::{DataType, RowFormat};
+
+#[derive(Clone, Debug)]
+pub struct Reach {
+    /// Such as `output[0]`.
+    pub label: String,
+    pub target: usize,
+    pub data_type: DataType,
+    /// The pieces of its keys, with `None` for what a row fills in.
+    pub key: Vec<Option<String>>,
+    /// Where in their parent's document its rows are.
+    pub nest: Option<Path>,
+    /// Whether the delete of a row removes the whole key.
+    pub owns_key: bool,
+    pub expires: bool,
+    /// The fields of its `mapping`.
+    pub aliases: Vec<Path>,
+    /// Chance or the clock has a part in where a row is put.
+    pub is_scattered: bool,
+    /// Chance or the clock has a part in which rows pass.
+    pub is_fickle: bool,
+    /// The job looks at the kind of a change, and so may keep deleted rows on purpose.
+    pub may_keep_deleted: bool,
+}
+
+impl Engine {
+    /// One for each output, for a table whose key has these columns.
+    pub fn reach_of(&self, job: JobId, table: &str, key_columns: &[String]) -> Vec<Reach> {
+        let job = &self.jobs[job.0];
+        let is_volatile =
+            |kind: &StepKind| matches!(kind, StepKind::Filter { condition, .. } if condition.is_volatile());
+        let is_fickle =
+            job.conditions.iter().any(|one| one.volatile) || job.steps.iter().any(|step| is_volatile(&step.kind));
+        let filters_by_kind = job.conditions.iter().flat_map(|one| &one.parts).any(|part| part == "opcode");
+        let may_keep_deleted = job.format == RowFormat::Full && (filters_by_kind || job.sets(&Path::of("opcode")));
+        let reach = |(index, output): (usize, &Output)| Reach {
+            label: output.label.clone(),
+            target: output.target,
+            data_type: output.data_type(),
+            key: key_pieces(output, table, key_columns),
+            nest: output.nest().map(|nest| nest.path.clone()),
+            owns_key: matches!(output.shape, Shape::Hash(_) | Shape::Json(_) | Shape::String { .. })
+                && !output.removes_fields,
+            expires: !matches!(output.lifetime, Lifetime::Unchanged),
+            aliases: output.mapping.iter().flatten().map(|item| item.alias.clone()).collect(),
+            is_scattered: job.places[index].volatile,
+            is_fickle,
+            may_keep_deleted,
+        };
+        job.outputs.iter().enumerate().map(reach).collect()
+    }
+
+    /// Whether the job is given the kind of each change, and the old row.
+    pub fn sees_history(&self, job: JobId) -> bool {
+        self.jobs[job.0].format == RowFormat::Full
+    }
+
+    /// Whether chance or the clock has a part in a field that an output writes of a row, or else in its one value.
+    pub fn is_volatile(&self, job: JobId, output: usize, field: &[String]) -> bool {
+        let job = &self.jobs[job.0];
+        let (output, field) = (&job.outputs[output], Path::default().join(field));
+        let mapped =
+            output.mapping.iter().flatten().find_map(|item| Some(item.column.path.join(field.below(&item.alias)?)));
+        match &output.shape {
+            Shape::String { value: column } | Shape::SortedSet { score: column, .. } => job.is_volatile(&column.path),
+            Shape::Set { .. } => false,
+            _ => job.is_volatile(&mapped.unwrap_or(field)),
+        }
+    }
+}
+
+impl Job {
+    fn is_volatile(&self, field: &Path) -> bool {
+        let in_after = (self.format == RowFormat::Full).then(|| Path::of("after").join(field.names()));
+        let at_top = (self.format == RowFormat::Partial || self.has_map).then(|| field.clone());
+        self.trace(in_after.into_iter().chain(at_top).map(Read::exact).collect()).volatile
+    }
+}
+
+fn key_pieces(output: &Output, table: &str, key_columns: &[String]) -> Vec<Option<String>> {
+    match (output.nest(), output.key.as_ref().map(|key| &key.formula)) {
+        (Some(nest), _) => vec![Some(nest.key_prefix.clone()), None],
+        (_, Some(Formula::Expression(key))) => key.pieces(),
+        (_, Some(Formula::Object(_))) => vec![None],
+        _ if key_columns.is_empty() => vec![Some(format!("{table}:")), None],
+        _ => {
+            let columns = key_columns.iter().flat_map(|name| [Some(format!(":{name}:")), None]);
+            std::iter::once(Some(table.to_owned())).chain(columns).collect()
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Reads the log batch by batch, and fills in the values that it leaves out.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::session::Session;
+use super::settle::Outstanding;
+use crate::processor::report::Counted;
+use crate::record::Arena;
+use crate::server::Trouble;
+use crate::source::postgres::{Captured, FILL_BYTES, Source};
+use crate::spec::status::Reason;
+
+/// The most rows whose left-out values are read at once.
+const MAX_FILLED_AT_ONCE: usize = 512;
+/// After this long the session ends, and the next one starts from the catalog.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+impl Session<'_, '_> {
+    /// Reads one batch from the log and settles it. Gives true if the catalog must be read before the next.
+    pub(super) fn follow_log(&mut self, wait: Duration, arena: &Arena) -> Result<bool, Trouble> {
+        let Some(log) = &mut self.log else {
+            self.worker.post.is_stopped(wait);
+            return Ok(false);
+        };
+        let source = Source {
+            database: &self.database,
+            capture: &self.worker.capture,
+            tracked: |relation| Some(&self.tables.get(self.roots.get(&relation)?)?.tracked),
+            batch_size: self.tuning.batch_size,
+            max_event_bytes: self.worker.post.engine.settings.max_event_bytes(),
+        };
+        let (mut batch, started) = (log.read(&source, wait, arena)?, Instant::now());
+        self.waiting_since = Some(log.commit_time).filter(|time| !batch.is_drained && *time > 0);
+        if let Some((table, chunk)) = &mut self.backfill.held
+            && let Some(live) = self.tables.get(table)
+        {
+            for row in batch.rows.iter().filter(|row| row.table == *table) {
+                std::iter::once(&row.id)
+                    .chain(&row.former_id)
+                    .for_each(|id| chunk.overtake(&live.tracked, row.xid, Some(id)));
+            }
+            let truncates = batch.truncates.iter().filter(|(oid, ..)| oid == table);
+            truncates.for_each(|(_, xid, _)| chunk.overtake(&live.tracked, *xid, None));
+        }
+        // After a restart the log gives some changes again, which matter to a chunk but have been written.
+        let done = self.progress.log.position();
+        batch.rows.retain(|row| row.change.position > done);
+        batch.truncates.retain(|(.., position)| *position > done);
+        let last_truncate = batch.truncates.last().map(|(.., position)| *position);
+        let Some(last) = batch.rows.last().map(|row| row.change.position).max(last_truncate) else {
+            return Ok(batch.wants_catalog);
+        };
+
+        let (mut outstanding, mut rest) = (Outstanding::default(), batch.rows.as_slice());
+        while !rest.is_empty() {
+            let end = rest.iter().enumerate().filter(|(_, row)| row.lacks_values()).nth(self.filled_at_once);
+            let (part, later) = rest.split_at(end.map_or(rest.len(), |(index, _)| index));
+            if self.fill_in_and_settle(part, &mut outstanding)? {
+                rest = later;
+            }
+        }
+        for live in batch.truncates.iter().filter_map(|(table, ..)| self.tables.get(table)) {
+            let job = self.worker.post.engine.name_of(live.job);
+            tracing::warn!(job, table = %live.tracked.table, "the table was truncated, and its keys are stale");
+            self.count(&mut outstanding.changes, job, &live.tracked.table.name, Counted::Truncated, 1);
+        }
+        self.progress.log.position = (last.offset, last.sequence);
+        self.save_batch(outstanding)?;
+        self.worker.post.metrics.time_batch(started.elapsed());
+        Ok(batch.wants_catalog)
+    }
+
+    /// Gives false if the values are too large to be read at once. Fewer will then be asked for.
+    fn fill_in_and_settle(&mut self, rows: &[Captured], outstanding: &mut Outstanding) -> Result<bool, Trouble> {
+        if !rows.iter().any(Captured::lacks_values) {
+            return self.settle(rows, outstanding).map(|()| true);
+        }
+        let (arena, mut rows, mut bytes) = (Arena::new(), rows.to_vec(), 0);
+        let mut by_table: BTreeMap<u32, Vec<&mut Captured>> = BTreeMap::new();
+        rows.iter_mut()
+            .filter(|row| row.lacks_values())
+            .for_each(|row| by_table.entry(row.table).or_default().push(row));
+        for (table, mut lacking) in by_table {
+            self.until_seen(|session| {
+                let (Some(live), Some(log)) = (session.tables.get(&table), &mut session.log) else { return Ok(true) };
+                let max_bytes = session.worker.post.engine.settings.max_event_bytes();
+                let read = session
+                    .database
+                    .fill_in(&live.tracked, &mut lacking, max_bytes, &arena, |snapshot| log.is_seen_by(snapshot))?;
+                Ok(read.inspect(|read| bytes += read).is_some())
+            })?;
+            if bytes > FILL_BYTES && std::mem::replace(&mut self.filled_at_once, 1) > 1 {
+                return Ok(false);
+            }
+        }
+        if 4 * bytes < FILL_BYTES {
+            self.filled_at_once = (2 * self.filled_at_once).min(MAX_FILLED_AT_ONCE);
+        }
+        self.settle(&rows, outstanding).map(|()| true)
+    }
+
+    /// Repeats a read of the database until it has seen all that the log has given.
+    fn until_seen(&mut self, mut read: impl FnMut(&mut Self) -> Result<bool, Trouble>) -> Result<(), Trouble> {
+        let started = Instant::now();
+        while !read(self)? {
+            if started.elapsed() > PATIENCE || self.worker.post.is_stopped(Duration::from_millis(5)) {
+                let message = "a changed row cannot be read, because its table is locked or being altered, or its commit waits for a standby";
+                return Err(self.database.complain(Reason::ServerRefuses, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until queries see all that the log has given.
+    pub(super) fn until_visible(&mut self) -> Result<(), Trouble> {
+        self.until_seen(|session| {
+            let snapshot = session.database.snapshot()?;
+            Ok(session.log.as_mut().is_none_or(|log| log.is_seen_by(&snapshot)))
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Reads Redis's replies. The `redis` crate's own reader cannot stop keeping a reply that has grown too large.
+
+use std::io::{self, BufRead, ErrorKind, Read};
+
+use redis::Value;
+
+/// No command that we send has a deeper reply.
+const MAX_NESTING: usize = 16;
+
+/// The first line of a reply, or of a part of one.
+pub enum Head {
+    /// So many bytes follow.
+    Text(usize),
+    /// So many parts follow.
+    List(usize),
+    Whole(Value),
+}
+
+pub struct Replies<R> {
+    pub input: R,
+    line: Vec<u8>,
+}
+
+impl<R: BufRead> Replies<R> {
+    pub fn new(input: R) -> Replies<R> {
+        Replies { input, line: Vec::new() }
+    }
+
+    pub fn head(&mut self) -> io::Result<Head> {
+        self.line.clear();
+        self.input.read_until(b'\n', &mut self.line)?;
+        let closed = || io::Error::new(ErrorKind::UnexpectedEof, "it has closed the connection");
+        let line = self.line.strip_suffix(b"\r\n").ok_or_else(closed)?;
+        Ok(match line {
+            b"+OK" | b"+QUEUED" => Head::Whole(Value::Okay),
+            b"$-1" | b"*-1" => Head::Whole(Value::Nil),
+            [b'$', digits @ ..] => Head::Text(number(digits)?),
+            [b'*', digits @ ..] => Head::List(number(digits)?),
+            [b':', digits @ ..] => Head::Whole(Value::Int(number(digits)?)),
+            _ => Head::Whole(redis::parse_redis_value(&self.line).map_err(|_| unexpected())?),
+        })
+    }
+
+    /// Adds the bytes of a [`Head::Text`] to `out`.
+    pub fn text(&mut self, length: usize, out: &mut Vec<u8>) -> io::Result<()> {
+        let mut left = length;
+        while left > 0 {
+            let buffered = self.input.fill_buf()?;
+            let part = left.min(buffered.len());
+            if part == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            out.extend_from_slice(&buffered[..part]);
+            self.input.consume(part);
+            left -= part;
+        }
+        self.input.read_exact(&mut [0; 2])
+    }
+
+    pub fn skip_text(&mut self, length: usize) -> io::Result<()> {
+        io::copy(&mut self.input.by_ref().take(length as u64), &mut io::sink())?;
+        self.input.read_exact(&mut [0; 2])
+    }
+
+    pub fn value(&mut self) -> io::Result<Value> {
+        self.nested(0)
+    }
+
+    fn nested(&mut self, depth: usize) -> io::Result<Value> {
+        match self.head()? {
+            Head::Whole(value) => Ok(value),
+            Head::List(_) if depth == MAX_NESTING => Err(unexpected()),
+            Head::List(count) => (0..count).map(|_| self.nested(depth + 1)).collect::<Result<_, _>>().map(Value::Array),
+            Head::Text(length) => {
+                let mut bytes = Vec::new();
+                self.text(length, &mut bytes).map(|()| Value::BulkString(bytes))
+            }
+        }
+    }
+}
+
+fn number<T: std::str::FromStr>(digits: &[u8]) -> io::Result<T> {
+    str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).ok_or_else(unexpected)
+}
+
+/// Does not quote the reply, which may hold a row's values.
+pub fn unexpected() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "its reply is not one that Redis would give")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_is_read_whole_or_not_at_all() {
+        let reply = b"*5\r\n$4\r\na\r\nb\r\n:-7\r\n*-1\r\n+hash\r\n-ERR no\r\n";
+        assert_eq!(Replies::new(&reply[..]).value().unwrap(), redis::parse_redis_value(reply).unwrap());
+        assert!((0..reply.len()).all(|length| Replies::new(&reply[..length]).value().is_err()));
+    }
+}

@@ -1,0 +1,174 @@
+//! Holds what is stored at one place against what the rows claim of it. No I/O.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use serde::{Deserialize, Serialize};
+
+use super::claim::{Claim, Expected, Place, has_members};
+use super::content::{Content, Stored};
+use super::outlet::Outlet;
+use crate::engine::Part;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Missing,
+    Wrong,
+    Unexplained,
+    /// The job fails on the row.
+    Rejected,
+    /// Missing, as it may be. No drift.
+    Expired,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Difference {
+    pub outlet: usize,
+    pub kind: Kind,
+    /// The member of a set, or of the parent's document.
+    pub member: Option<String>,
+    pub path: Vec<String>,
+    pub expected: Option<String>,
+    pub found: Option<String>,
+    /// The key is of a type that no row writes to it.
+    pub is_in_the_way: bool,
+}
+
+impl Difference {
+    pub fn part(&self) -> Part<'_> {
+        match &self.member {
+            Some(member) if !self.is_in_the_way => Part::Member(member),
+            None if !self.path.is_empty() => Part::Fields,
+            _ => Part::WholeKey,
+        }
+    }
+}
+
+pub(super) struct Case<'c> {
+    pub place: &'c Place,
+    pub stored: &'c Stored,
+    pub claims: &'c [Claim],
+    pub outlets: &'c [Outlet],
+    /// Those that write to this key, or to keys like it.
+    pub owners: &'c [usize],
+    /// Whether something whose rows are not known may write to this key.
+    pub is_shielded: bool,
+}
+
+/// Where rows share a field, each one's value is right.
+type Allowed<'c> = BTreeMap<&'c [String], Vec<&'c Expected>>;
+
+impl Case<'_> {
+    pub fn judge(&self) -> Vec<Difference> {
+        let mut allowed = Allowed::new();
+        for (path, expected) in
+            self.claims.iter().filter(|claim| self.fits(claim.outlet)).flat_map(|claim| &claim.leaves)
+        {
+            allowed.entry(path).or_default().push(expected);
+        }
+        let may_expire = self.claims.iter().any(|claim| claim.expires)
+            || self.owners.iter().any(|owner| {
+                self.outlets[*owner].reach.expires && self.claims.iter().all(|claim| claim.outlet != *owner)
+            });
+        let has_its_type = self.claims.iter().any(|claim| self.fits(claim.outlet));
+        let mut differences: Vec<_> =
+            self.claims.iter().filter_map(|claim| self.unmet(claim, &allowed, may_expire, has_its_type)).collect();
+        if let Some(content) = self.stored.content.as_ref().filter(|_| !self.is_shielded) {
+            self.find_strays(content, &mut Vec::new(), &allowed, &mut differences);
+        }
+        differences
+    }
+
+    fn fits(&self, outlet: usize) -> bool {
+        self.stored.is(self.outlets[outlet].reach.data_type)
+    }
+
+    fn unmet(&self, claim: &Claim, allowed: &Allowed, may_expire: bool, has_its_type: bool) -> Option<Difference> {
+        let reach = &self.outlets[claim.outlet].reach;
+        let difference = |kind, path: &[String], expected: Option<&str>, found| Difference {
+            outlet: claim.outlet,
+            kind,
+            member: claim.member.clone(),
+            path: path.to_vec(),
+            expected: expected.map(str::to_owned),
+            found,
+            is_in_the_way: false,
+        };
+        if let Some(found) = self.stored.type_name.as_ref().filter(|_| !self.fits(claim.outlet)) {
+            let expected = format!("a key of type {}", reach.data_type.in_redis());
+            let wrong = difference(Kind::Wrong, &[], Some(&expected), Some(format!("a key of type {found}")));
+            return claim.needs().next().map(|_| Difference { is_in_the_way: !has_its_type, ..wrong });
+        }
+        let at = |path: &[String]| self.stored.content.as_ref()?.at(path);
+        let is_met = |path: &[String]| {
+            let found = at(path).map(Content::digest).map_or(Expected::Absent, Expected::Is);
+            let mut rivals = allowed.get(path).into_iter().flatten();
+            rivals.any(|expected| **expected == Expected::Any || **expected == found)
+        };
+        // A key that has expired can be made anew by any one of the rows that share it.
+        let is_lenient = may_expire && (self.claims.len() > 1 || self.stored.content.is_none());
+        if claim.needs().next().is_some() && claim.needs().all(|path| at(path).is_none()) {
+            let kind = if is_lenient { Kind::Expired } else { Kind::Missing };
+            let is_excused = reach.is_fickle || claim.needs().all(|path| is_met(path));
+            return (!is_excused).then(|| difference(kind, &[], None, None));
+        }
+        self.stored.content.as_ref()?;
+        let is_wrong = |path: &[String]| !is_met(path) && !(is_lenient && at(path).is_none());
+        if let Some((path, expected)) = claim.leaves.iter().find(|(path, _)| is_wrong(path)) {
+            let expected = if let Expected::Is(digest) = expected { Some(digest.as_str()) } else { None };
+            return Some(difference(Kind::Wrong, path, expected, at(path).map(Content::digest)));
+        }
+        let lasts = claim.expires && !self.stored.expires && self.claims.len() == 1 && claim.member.is_none();
+        lasts.then(|| difference(Kind::Wrong, &[], Some("an expiry"), None))
+    }
+
+    /// Looks for what no claim covers, at `path` and below.
+    fn find_strays(&self, content: &Content, path: &mut Vec<String>, allowed: &Allowed, out: &mut Vec<Difference>) {
+        let mut onwards = allowed.range::<[String], _>((Bound::Included(path.as_slice()), Bound::Unbounded));
+        let claimed = onwards.next().map(|(claimed, _)| *claimed).filter(|claimed| claimed.starts_with(path));
+        if claimed == Some(path) || claimed.is_none() && content.is_hollow() {
+            return;
+        }
+        if let Some(difference) = self.stray(content, path).filter(|_| claimed.is_none()) {
+            return out.push(difference);
+        }
+        for (name, member) in content.members().into_iter().flatten() {
+            path.push(name.clone());
+            self.find_strays(member, path, allowed, out);
+            path.pop();
+        }
+    }
+
+    /// A field that no job writes is the application's own.
+    fn stray(&self, content: &Content, path: &[String]) -> Option<Difference> {
+        let difference = |outlet, kind, member: Option<&String>| {
+            let found = member.is_none().then(|| content.digest());
+            Difference {
+                outlet,
+                kind,
+                member: member.cloned(),
+                path: path.to_vec(),
+                expected: None,
+                found,
+                is_in_the_way: false,
+            }
+        };
+        let closed = self.claims.iter().find(|claim| claim.is_closed && self.fits(claim.outlet) && !path.is_empty());
+        let mut owners = self.owners.iter().copied().filter(|owner| self.fits(*owner));
+        let unexplained = owners.find_map(|owner| {
+            let Outlet { reach, fields, .. } = &self.outlets[owner];
+            let member = match (&reach.nest, path.split_last()) {
+                _ if has_members(reach.data_type) => Some(&self.place.member),
+                (Some(nest), Some((name, parent))) if parent == nest.names() && content.members().is_some() => {
+                    Some(name)
+                }
+                (None, None) if reach.owns_key => None,
+                (None, Some(_)) if fields.contains_key(path) => None,
+                _ => return None,
+            };
+            Some(difference(owner, Kind::Unexplained, member))
+        });
+        closed.map(|claim| difference(claim.outlet, Kind::Wrong, None)).or(unexplained)
+    }
+}

@@ -1,0 +1,100 @@
+//! One output of one table, and how its keys are recognised. No I/O.
+
+use std::collections::BTreeMap;
+
+use regex::Regex;
+
+use super::claim::{Claim, Expected};
+use crate::engine::{Engine, JobId, Reach};
+use crate::spec::DataType;
+
+/// A job may make a field of each row.
+const MAX_REMEMBERED_FIELDS: usize = 2000;
+
+pub(super) struct Outlet {
+    pub job: JobId,
+    /// Its place among the job's outputs.
+    output: usize,
+    pub reach: Reach,
+    /// Whether its rows are compared.
+    pub is_read: bool,
+    /// Why it may have put things in Redis that no row shows.
+    pub doubt: Option<&'static str>,
+    prefix: String,
+    /// `None` once a row has had a key of another form.
+    form: Option<Regex>,
+    most_colons: usize,
+    /// Those that it writes of a row, each with whether chance or the clock has a part in it.
+    pub fields: BTreeMap<Vec<String>, bool>,
+}
+
+impl Outlet {
+    /// `unread` says why its table is not read.
+    pub fn new(job: JobId, output: usize, reach: Reach, unread: Option<&'static str>) -> Outlet {
+        let pieces = reach.key.iter().map(|piece| piece.as_deref().map_or(".*".to_owned(), regex::escape));
+        let unread = unread
+            .or((reach.data_type == DataType::Stream).then_some("a stream is history"))
+            .or(reach.is_scattered.then_some("its keys depend on chance or the clock"));
+        Outlet {
+            job,
+            output,
+            is_read: unread.is_none(),
+            doubt: unread
+                .or(reach.is_fickle.then_some("a filter depends on chance or the clock"))
+                .or(reach.may_keep_deleted.then_some("the job reads or sets `opcode`, and may keep deleted rows")),
+            prefix: reach.key.iter().map_while(Option::as_deref).collect(),
+            form: Regex::new(&format!("(?s)^{}$", pieces.collect::<String>())).ok(),
+            most_colons: reach.key.iter().flatten().map(|piece| colons(piece)).sum(),
+            fields: BTreeMap::new(),
+            reach,
+        }
+    }
+
+    pub fn has_prefix(&self) -> bool {
+        !self.prefix.is_empty() && self.form.is_some()
+    }
+
+    pub fn may_write(&self, key: &str) -> bool {
+        self.form.as_ref().is_none_or(|form| key.starts_with(&self.prefix) && form.is_match(key))
+    }
+
+    /// A key with more parts than any row's, as `user:1:session` beside `user:1`, is likely someone else's.
+    pub fn recognises(&self, key: &str) -> bool {
+        self.has_prefix() && self.may_write(key) && colons(key) <= self.most_colons
+    }
+
+    /// Learns from a row's claim, and takes out of it what cannot be compared.
+    pub fn admit(&mut self, key: &str, claim: &mut Claim, engine: &Engine) {
+        if !self.may_write(key) {
+            self.form = None;
+        }
+        self.most_colons = self.most_colons.max(colons(key));
+        let above_row = self.reach.nest.as_ref().map_or(0, |path| path.names().len() + 1);
+        for (path, expected) in &mut claim.leaves {
+            let field = path.get(above_row..).unwrap_or_default();
+            let known = self.fields.get(field).copied();
+            let is_volatile = known.unwrap_or_else(|| engine.is_volatile(self.job, self.output, field));
+            if known.is_none() && self.fields.len() < MAX_REMEMBERED_FIELDS {
+                self.fields.insert(field.to_vec(), is_volatile);
+            }
+            // A row that is just expiring may still be there.
+            if is_volatile || path.is_empty() && *expected == Expected::Absent && self.reach.expires {
+                *expected = Expected::Any;
+            }
+        }
+    }
+
+    /// For a table that gave no rows to learn the fields from.
+    pub fn guess_fields<'c>(&mut self, columns: impl Iterator<Item = &'c String>) {
+        if self.fields.is_empty() {
+            self.fields = match self.reach.aliases.as_slice() {
+                [] => columns.map(|name| (vec![name.clone()], false)).collect(),
+                aliases => aliases.iter().map(|alias| (alias.names().to_vec(), false)).collect(),
+            };
+        }
+    }
+}
+
+fn colons(text: &str) -> usize {
+    text.matches(':').count()
+}

@@ -1,0 +1,127 @@
+//! Finds all that writes to the targets, and which of it can be compared.
+
+use anyhow::{Result, ensure};
+
+use super::outlet::Outlet;
+use super::{Check, Table};
+use crate::engine::{JobId, Route};
+use crate::processor::native::progress::Progress;
+use crate::record;
+use crate::source::streams::Discovery;
+use crate::spec::SourceType;
+use crate::upkeep::visit::Source;
+
+const NOT_CHOSEN: &str = "its job is not among those chosen";
+
+impl<'v> Check<'_, 'v> {
+    pub(super) fn find_scope(&mut self) -> Result<()> {
+        let (engine, spec) = (self.visit.engine, &self.visit.definition.pipeline.spec);
+        ensure!(
+            !self.visit.sources.is_empty(),
+            "the pipeline reads no database itself, so there is nothing to compare Redis with"
+        );
+        for name in self.chosen {
+            ensure!(engine.job_named(name).is_some(), "the pipeline has no job named {name}");
+        }
+        self.visit.sources.iter().try_for_each(|source| self.add_source(source))?;
+        for (name, _) in spec.sources.iter().filter(|(_, source)| source.r#type == Some(SourceType::External)) {
+            for (stream, job) in Discovery::new(spec.streams_of(name)).remembered(&mut self.visit.state)? {
+                let table = stream.rsplit(['.', ':']).next().unwrap_or_default();
+                let why = Some("an external source feeds it");
+                engine.job_named(&job).map(|job| self.add_outlets(job, table, &[], why));
+            }
+        }
+        for job in self.visit.definition.jobs.iter().filter_map(|job| engine.job_named(&job.name)) {
+            if self.is_chosen(job) && self.outlets.iter().all(|outlet| outlet.job != job) {
+                self.job(job).notes.insert("no database has a table that it selects".to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    fn add_source(&mut self, source: &'v Source) -> Result<()> {
+        for selected in &source.tables {
+            let (tracked, job) = (&selected.tracked, selected.job);
+            let fault = selected.faults.errors.first().filter(|_| self.is_chosen(job));
+            if let Some(fault) = fault {
+                self.summary.complete = false;
+                self.job(job).notes.insert(fault.to_string());
+            }
+            let outlets =
+                self.add_outlets(job, &tracked.table.name, &tracked.key, fault.map(|_| "its table is not followed"));
+            for outlet in self.outlets[outlets.clone()].iter_mut().filter(|_| tracked.snapshot_sql.is_some()) {
+                outlet.doubt = outlet.doubt.or(Some("the log gives rows that `snapshot_sql` leaves out"));
+            }
+            if self.outlets[outlets.clone()].iter().any(|outlet| outlet.is_read) {
+                self.tables.push(Table { source, selected, outlets });
+            }
+        }
+        // A table that has been dropped or renamed has no rows, and may still have keys.
+        let listed = source.database.list_tables()?;
+        for known in Progress::load(&mut self.visit.state, &source.name)?.tables.into_values() {
+            let (server, db) = (Some(source.capture.server_name.as_str()), Some(source.server.database.as_str()));
+            let table = record::Table { server, db, schema: Some(&known.schema), name: &known.name };
+            if let Route::To(job) = self.visit.engine.route(&table)
+                && self.visit.engine.name_of(job) == known.recipe.job
+                && source.capture.takes_table(&known.schema, &known.name)
+                && !listed.iter().any(|one| one.schema == known.schema && one.name == known.name)
+            {
+                for outlet in self.add_outlets(job, &known.name, &known.recipe.key, None) {
+                    self.outlets[outlet].guess_fields(known.recipe.columns.iter().map(|(_, name, _)| name));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_outlets(
+        &mut self,
+        job: JobId,
+        table: &str,
+        key: &[String],
+        unread: Option<&'static str>,
+    ) -> std::ops::Range<usize> {
+        let (start, unread) = (self.outlets.len(), (!self.is_chosen(job)).then_some(NOT_CHOSEN).or(unread));
+        let reaches = self.visit.engine.reach_of(job, table, key).into_iter().enumerate();
+        self.outlets.extend(reaches.map(|(output, reach)| Outlet::new(job, output, reach, unread)));
+        start..self.outlets.len()
+    }
+
+    pub(super) fn is_chosen(&self, job: JobId) -> bool {
+        self.chosen.is_empty() || self.chosen.iter().any(|name| name == self.visit.engine.name_of(job))
+    }
+
+    /// Whether something whose rows are not known may write to a key. That includes what goes through another name
+    /// for the same server.
+    pub(super) fn shield_of(&self, target: usize, key: &str) -> impl Iterator<Item = &Outlet> {
+        let is_unknown = move |outlet: &Outlet| match outlet.reach.target {
+            same if same == target => outlet.doubt.is_some(),
+            other => self.addresses[other] == self.addresses[target],
+        };
+        self.outlets.iter().filter(move |outlet| is_unknown(outlet) && outlet.may_write(key))
+    }
+
+    /// Says of each output what was left out.
+    pub(super) fn note_limits(&mut self) {
+        for index in 0..self.outlets.len() {
+            let outlet = &self.outlets[index];
+            let (job, label) = (outlet.job, &outlet.reach.label);
+            let blindness = outlet.doubt.or((!outlet.has_prefix()).then_some("its keys start with no fixed text"));
+            let mut notes = Vec::from_iter(blindness.map(|why| match outlet.is_read {
+                true => format!("{label}: cannot tell which keys no row explains, since {why}"),
+                false => format!("{label} is not compared, since {why}"),
+            }));
+            let volatile = outlet.fields.iter().filter(|(_, is_volatile)| **is_volatile);
+            notes.extend(volatile.take(10).map(|(path, _)| {
+                let field = if path.is_empty() { "the value".to_owned() } else { path.join(".") };
+                format!("{label}: {field} is not compared, since it depends on chance or the clock")
+            }));
+            let is_blind = blindness.is_some() && outlet.reach.data_type != crate::spec::DataType::Stream;
+            if self.is_chosen(job) {
+                let summary = self.job(job);
+                summary.notes.extend(notes);
+                summary.exhaustive &= !is_blind;
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! A command's own connections to a pipeline's servers, through which it reads rows as a backfill does.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use crate::engine::{Engine, JobId, Outcome, Rejection};
+use crate::processor::connect_targets;
+use crate::processor::native::inspect::{Inspector, Selected};
+use crate::processor::tuning::Tuning;
+use crate::record::{Arena, Change};
+use crate::server::{Secrets, Trouble};
+use crate::source::postgres::{Captured, Chunk, Cursor, Database, Names, Server, Tracked, Unread};
+use crate::source::streams::Streams;
+use crate::spec::{Capture, Definition};
+use crate::target::{Target, look_up};
+
+/// How long a locked table, or a processor that gets no further, is waited for.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+const FIRST_CHUNK_ROWS: usize = 100;
+
+pub struct Visit<'v> {
+    pub(super) definition: &'v Definition,
+    pub(super) engine: &'v Engine,
+    pub(super) sources: &'v [Source],
+    pub(super) state: Streams,
+    pub(super) targets: Vec<Target>,
+    batch_size: usize,
+}
+
+pub(super) struct Source {
+    pub name: String,
+    pub capture: Capture,
+    pub database: Database,
+    pub server: Server,
+    pub tables: Vec<Selected>,
+}
+
+/// How far a table has been read.
+pub(super) struct Reading<'r> {
+    source: &'r Source,
+    tracked: &'r Tracked,
+    cursor: Option<Cursor>,
+    limit: usize,
+    max_rows: usize,
+    pub is_done: bool,
+}
+
+impl<'v> Visit<'v> {
+    pub fn with<T>(
+        definition: &Definition,
+        secrets: &Secrets,
+        work: impl FnOnce(&mut Visit) -> Result<T>,
+    ) -> Result<T> {
+        let (engine, pipeline) = (&crate::engine::compile(definition).0, &definition.pipeline);
+        let tuning = Tuning::resolve(&engine.settings.processors, secrets)?;
+        let mut sources = Vec::new();
+        for (name, _) in pipeline.spec.native_sources() {
+            let Some(capture) = pipeline.spec.capture_of(name) else { continue };
+            let database = Database::connect(name, &capture, secrets)?;
+            let names = &Names::of(&pipeline.identity(), name, &capture);
+            let inspector = Inspector { database: &database, capture: &capture, names, engine };
+            let found = inspector.server()?;
+            let tables = inspector.tables(&found.server, found.publication.as_ref())?;
+            sources.push(Source { name: name.clone(), capture, database, server: found.server, tables });
+        }
+        let state = Streams::connect(pipeline, secrets)?;
+        let targets = connect_targets(definition, engine, secrets, tuning.replica_wait)?;
+        work(&mut Visit { definition, engine, sources: &sources, state, targets, batch_size: tuning.batch_size })
+    }
+
+    pub(super) fn start_reading(&self, source: &'v Source, tracked: &'v Tracked) -> Reading<'v> {
+        let rate = source.capture.rows_per_second.map_or(usize::MAX, |rate| (rate as usize).div_ceil(4));
+        let max_rows = self.batch_size.min(rate);
+        Reading { source, tracked, cursor: None, limit: FIRST_CHUNK_ROWS.min(max_rows), max_rows, is_done: false }
+    }
+
+    pub(super) fn rows_of<'a>(&self, chunk: &Chunk, tracked: &Tracked, arena: &'a Arena) -> Vec<Captured<'a>> {
+        chunk.capture(tracked, self.engine.settings.max_event_bytes(), arena)
+    }
+
+    /// The outcomes of the first rows, and of at least one.
+    pub(super) fn process_rows<'a>(
+        &mut self,
+        job: JobId,
+        rows: &[Captured<'a>],
+        arena: &'a Arena,
+    ) -> Result<Vec<Outcome<'a>>>
+    where
+        'v: 'a,
+    {
+        if let Some(fault) = rows.first().and_then(|row| row.fault.as_ref()) {
+            return Ok(vec![Err(Rejection::new("decode", fault))]);
+        }
+        let sound: Vec<_> = rows.iter().take_while(|row| row.fault.is_none()).map(|row| (job, row.change)).collect();
+        self.process(&sound, arena)
+    }
+
+    /// The outcomes of the first changes, and of at least one.
+    pub(super) fn process<'a>(&mut self, changes: &[(JobId, Change<'a>)], arena: &'a Arena) -> Result<Vec<Outcome<'a>>>
+    where
+        'v: 'a,
+    {
+        Ok(self.engine.process(changes, arena, |requests| look_up(requests, &mut self.targets, arena))?)
+    }
+}
+
+impl Reading<'_> {
+    /// Gives the same rows, as they are by then, until [`Reading::advance`].
+    pub fn chunk(&self) -> Result<Chunk> {
+        read_patiently(self.tracked, || self.source.database.read_chunk(self.tracked, self.cursor.as_ref(), self.limit))
+    }
+
+    pub fn advance(&mut self, chunk: &Chunk) {
+        (self.cursor, self.is_done) = (chunk.next.clone(), chunk.next.is_none());
+        self.limit = (2 * self.limit).min(chunk.fitting_rows()).min(self.max_rows);
+        if let Some(rate) = self.source.capture.rows_per_second {
+            std::thread::sleep(Duration::from_secs_f64(chunk.row_count() as f64 / f64::from(rate)));
+        }
+    }
+}
+
+pub(super) fn read_patiently(
+    tracked: &Tracked,
+    read: impl Fn() -> Result<Result<Chunk, Unread>, Trouble>,
+) -> Result<Chunk> {
+    let started = Instant::now();
+    loop {
+        match read()? {
+            Ok(chunk) => return Ok(chunk),
+            Err(Unread::Busy) if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(200)),
+            Err(unread) => bail!("{} cannot be read: {unread}", tracked.table),
+        }
+    }
+}

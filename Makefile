@@ -1,4 +1,4 @@
-.PHONY: demo test generate bench
+.PHONY: demo test soak fuzz generate bench
 
 demo:
 	@scripts/demo.sh
@@ -6,6 +6,14 @@ demo:
 # ONLY=text runs just the tests whose names hold that text.
 test:
 	@scripts/test.sh $(ONLY)
+
+# FAULTS is their number in all, and SEED picks other ones.
+soak:
+	@RDI_FAULTS=$(or $(FAULTS),1000) RDI_SEED=$(or $(SEED),1) scripts/soak.sh
+
+# SECONDS_EACH is how long each decoder is fuzzed.
+fuzz:
+	@scripts/fuzz.sh $(or $(SECONDS_EACH),180)
 
 generate:
 	@scripts/generate.sh

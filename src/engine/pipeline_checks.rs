@@ -103,8 +103,11 @@ fn check_connection(connection: &RedisConnection, path: &FieldPath, problems: &m
         problems.require(connection.sentinel_master.as_ref(), &path.key("sentinel_master"), "to log in to a Sentinel");
     }
     match (&connection.cert, &connection.key) {
-        (Some(_), key) => drop(problems.require(key.as_ref(), &path.key("key"), "with cert")),
-        (cert, Some(_)) => drop(problems.require(cert.as_ref(), &path.key("cert"), "with key")),
+        (Some(_), key) => _ = problems.require(key.as_ref(), &path.key("key"), "with cert"),
+        (cert, Some(_)) => _ = problems.require(cert.as_ref(), &path.key("cert"), "with key"),
+        (_, key) if connection.key_password.is_some() => {
+            problems.require(key.as_ref(), &path.key("key"), "with key_password");
+        }
         (None, None) => {}
     }
     if connection.tls == Some(false) && (connection.cacert.is_some() || connection.cert.is_some()) {

@@ -1,11 +1,15 @@
 //! All tests that drive `rdi` from outside, against real servers, in one binary.
 
+mod bounds;
 mod chart;
 mod cli;
 mod controller;
+mod dead_letters;
+mod deployments;
 mod docs;
 mod faults;
 mod generated;
+mod healing;
 mod import;
 mod monitoring;
 mod node;
@@ -13,12 +17,16 @@ mod node_postgres;
 mod node_trouble;
 mod postgres_backfill;
 mod postgres_hazards;
+mod postgres_oddities;
 mod postgres_setup;
 mod properties;
 mod scenarios;
 mod servers;
+mod soak;
 mod support;
 mod validate;
+mod verify;
+mod verify_busy;
 
 use std::process::ExitCode;
 
@@ -32,7 +40,15 @@ fn main() -> ExitCode {
         node::tests,
         node_trouble::tests,
         node_postgres::tests,
+        soak::tests,
         postgres_hazards::tests,
+        bounds::tests,
+        dead_letters::tests,
+        deployments::tests,
+        healing::tests,
+        postgres_oddities::tests,
+        verify::tests,
+        verify_busy::tests,
         postgres_backfill::tests,
         postgres_setup::tests,
         controller::tests,

@@ -54,6 +54,15 @@ fn a_pod_loads_follows_and_cleans_up() {
         kube.wait_for_reason("rdijob/t", "Streaming");
     }
     kube.wait_for("rdijob/t", "one backfill for each request", |job| job["status"]["written"] == 1109 + 4 * 900);
+
+    database.sql("TRUNCATE t; INSERT INTO t SELECT n, 'again' FROM generate_series(2, 901) n");
+    kube.wait_for("rdijob/t", "stale keys", |job| condition(job, "Degraded")["reason"] == "StaleKeys");
+    let verify = |flag| kube.kubectl(&["exec", "shop-processor-0", "--", "rdi", "verify", "--job=t", flag]).run();
+    assert_has(&verify("--repair").expect(1).stdout, "unexplained t:id:1\n");
+    verify("--prune").ok();
+    database.assert_equal(&redis, "t");
+    kube.wait_for("rdijob/t", "no warning", |job| condition(job, "Degraded")["status"] == "False");
+
     kube.apply(&[job("t", yaml("{source: {table: t}, output: [{uses: redis.write, with: {mapping: [id, typo]}}]}"))]);
     redis.wait_for_content("t:id:900", &json!({"hash": {"id": "900"}}));
     kube.wait_for("rdijob/t", "the missing column", |job| condition(job, "Degraded")["reason"] == "ColumnMissing");

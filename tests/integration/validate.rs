@@ -46,7 +46,10 @@ fn each_setting_of_rdi_is_honoured_noted_or_refused() {
         ("sources: {shop: {type: cdc, connection: {type: oracle}}}", "cannot read Oracle itself; use type: external"),
         ("sources: {shop: {type: cdc, connection: {type: sqlserver}}}", "docs/debezium-server.md"),
         ("sources: {shop: {type: cdc, connection: {type: mongodb}}}", "cannot read MongoDB itself"),
-        ("targets: {target: {connection: {key_password: c}}}", "error: targets.target.connection.key_password"),
+        (
+            "targets: {target: {connection: {key_password: c}}}",
+            "error: targets.target.connection.key: this field is required with key_password",
+        ),
         (
             "sources: {shop: {type: cdc, connection: {type: postgresql}}}",
             "sources.shop.connection.database: this field is required",

@@ -3,7 +3,9 @@ pub mod kube;
 pub mod pipeline;
 pub mod postgres;
 pub mod process;
+pub mod proxy;
 pub mod redis;
+pub mod topology;
 
 use std::fmt::Debug;
 use std::net::TcpListener;

@@ -65,6 +65,12 @@ pub fn assert_ledger(target: &Redis, table: &str, count: usize) {
     }
 }
 
+/// An output whose key is an SQL expression.
+pub fn output(key: &str, mut with: Json) -> Json {
+    with["key"] = json!({"language": "sql", "expression": key});
+    json!({"uses": "redis.write", "with": with})
+}
+
 pub struct Folder(TempDir);
 
 impl Folder {
@@ -96,14 +102,20 @@ impl Folder {
 
     /// `${NAME}` is the file `secrets/NAME`.
     pub fn command(&self, verb: &str, args: &[&str]) -> Command {
-        let mut command = rdi(&[verb, self.path(), "--secrets", &format!("{}/secrets", self.path())]);
-        command.args(args);
+        let mut command = rdi(&verb.split(' ').collect::<Vec<_>>());
+        command.args([self.path(), "--secrets", &format!("{}/secrets", self.path())]).args(args);
         command
     }
 
     pub fn drain(&self) -> Finished {
         let mut process = self.command("run", &["--until-idle"]).start();
         Finished { status: process.wait(), stdout: String::new(), stderr: process.log() }
+    }
+
+    /// The summary of `rdi verify`, which must exit with `status`.
+    #[track_caller]
+    pub fn verify(&self, args: &[&str], status: i32) -> Json {
+        serde_json::from_str(&self.command("verify", args).arg("--json").run().expect(status).stdout).unwrap()
     }
 
     pub fn start(&self, args: &[&str]) -> Processor {

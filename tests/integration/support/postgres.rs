@@ -77,24 +77,16 @@ impl Postgres {
         self.stop();
         let address = ["-h", &self.host, "-p", &self.port.to_string(), "-D"];
         let process = as_ordinary_user("postgres").args(address).arg(self.folder.path()).start();
-        wait_for("PostgreSQL", || (self.try_connect().is_some(), process.log()), |(is_up, _)| *is_up);
+        wait_for(
+            "PostgreSQL",
+            || (Connection::open(&self.host, self.port).is_some(), process.log()),
+            |(is_up, _)| *is_up,
+        );
         self.process = Some(process);
     }
 
-    fn try_connect(&self) -> Option<Connection> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let client = runtime.block_on(async {
-            let socket = tokio::net::TcpStream::connect((self.host.as_str(), self.port)).await.ok()?;
-            let (client, connection) =
-                tokio_postgres::Config::new().user("postgres").connect_raw(socket, NoTls).await.ok()?;
-            tokio::spawn(connection);
-            Some(client)
-        });
-        Some(Connection { client: client?, runtime })
-    }
-
     pub fn connect(&self) -> Connection {
-        self.try_connect().unwrap()
+        Connection::open(&self.host, self.port).unwrap()
     }
 
     /// Runs statements as one transaction, and gives the first value of the last row.
@@ -128,6 +120,19 @@ impl Postgres {
     #[track_caller]
     pub fn wait_until_equal(&self, redis: &Redis, table: &str) {
         wait_for(&format!("Redis to equal {table}"), || self.differences(redis, table), Vec::is_empty);
+    }
+
+    /// Runs the statements over and over, each time in a new transaction, with `step` counting up.
+    pub fn churn(&self, statements: &str) -> Background {
+        let sql = format!(
+            "DO $$ DECLARE pick int; BEGIN PERFORM setseed(0.5); FOR step IN 1..100000000 LOOP pick := 1 + floor(random() * 300);
+            {statements}; COMMIT; PERFORM pg_sleep(0.002); END LOOP; END $$"
+        );
+        self.psql(&["-c", &sql]).start()
+    }
+
+    pub fn stop_churning(&self) {
+        self.sql("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE application_name = 'psql'");
     }
 
     #[track_caller]
@@ -168,6 +173,24 @@ impl Drop for Postgres {
 }
 
 impl Connection {
+    pub fn open(host: &str, port: u16) -> Option<Connection> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let client = runtime.block_on(async {
+            let socket = tokio::net::TcpStream::connect((host, port)).await.ok()?;
+            let (client, connection) =
+                tokio_postgres::Config::new().user("postgres").connect_raw(socket, NoTls).await.ok()?;
+            tokio::spawn(connection);
+            Some(client)
+        });
+        Some(Connection { client: client?, runtime })
+    }
+
+    /// The error is the SQLSTATE, if there is one.
+    pub fn attempt(&self, sql: &str) -> Result<(), Option<String>> {
+        let result = self.runtime.block_on(self.client.batch_execute(sql));
+        result.map_err(|error| error.code().map(|state| state.code().to_owned()))
+    }
+
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
         let messages = self.runtime.block_on(self.client.simple_query(sql)).unwrap();

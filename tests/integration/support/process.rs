@@ -84,10 +84,24 @@ impl Background {
         wait_for("a process to exit", || self.child.try_wait().unwrap(), Option::is_some).unwrap().code().unwrap_or(-1)
     }
 
+    /// The exit status, and the most memory that it was seen to have had, in megabytes.
+    pub fn wait_and_measure(&mut self) -> (i32, usize) {
+        let mut peak = 0;
+        while self.child.try_wait().unwrap().is_none() {
+            peak = self.try_peak_memory().unwrap_or(peak);
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        (self.wait(), peak)
+    }
+
     pub fn peak_memory_in_megabytes(&self) -> usize {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() >> 10
+        self.try_peak_memory().unwrap()
+    }
+
+    fn try_peak_memory(&self) -> Option<usize> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        let line = status.lines().find(|line| line.starts_with("VmHWM:"))?;
+        Some(line.split_whitespace().nth(1)?.parse::<usize>().ok()? >> 10)
     }
 
     pub fn log(&self) -> String {

@@ -10,6 +10,8 @@ use tempfile::TempDir;
 use super::process::{Background, Run, program};
 use super::{Json, env, free_port, json, wait_for, wait_until};
 
+const PLAIN: &[&str] = &["--save", "", "--protected-mode", "no", "--repl-diskless-sync-delay", "0"];
+
 pub struct Redis {
     pub host: String,
     pub port: u16,
@@ -30,19 +32,38 @@ impl Redis {
     }
 
     pub fn start_with(host: &str, has_json: bool, settings: &[&str]) -> Redis {
-        let (port, folder, module) = (free_port(), TempDir::new().unwrap(), env("REJSON_MODULE"));
-        let mut command = match module.as_deref().filter(|_| has_json) {
-            None if has_json => vec!["kvrocks", "--workers", "1"],
-            None => vec!["redis-server", "--save", "", "--protected-mode", "no"],
-            Some(module) => vec!["redis-server", "--save", "", "--protected-mode", "no", "--loadmodule", module],
-        };
-        let port_text = port.to_string();
-        command.extend(["--bind", host, "--port", &port_text, "--dir", folder.path().to_str().unwrap()]);
-        let command = command.iter().chain(settings).map(ToString::to_string).collect();
+        match env("REJSON_MODULE").filter(|_| has_json) {
+            None if has_json => Redis::launch(host, &["kvrocks", "--workers", "1"], settings),
+            None => Redis::launch(host, &[&["redis-server"], PLAIN].concat(), settings),
+            Some(module) => {
+                Redis::launch(host, &[&["redis-server"], PLAIN, &["--loadmodule", &module]].concat(), settings)
+            }
+        }
+    }
+
+    /// A program that takes the settings of `redis-server`.
+    pub fn start_as(name: &str, settings: &[&str]) -> Redis {
+        Redis::launch("127.0.0.1", &[&[name], PLAIN].concat(), settings)
+    }
+
+    pub fn launch(host: &str, start: &[&str], settings: &[&str]) -> Redis {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let place = ["--bind", host, "--port", &port.to_string(), "--dir", folder.path().to_str().unwrap()];
+        let command = start.iter().chain(&place).chain(settings).map(ToString::to_string).collect();
         let mut server =
             Redis { host: host.to_owned(), port, command, process: None, password: Mutex::default(), _folder: folder };
         server.restart();
         server
+    }
+
+    pub fn has_info(&self, part: &str) -> bool {
+        self.call::<String>(&["INFO"]).contains(part)
+    }
+
+    #[track_caller]
+    pub fn replicate(&self, primary: &Redis) {
+        self.run(&["REPLICAOF", &primary.host, &primary.port.to_string()]);
+        wait_until("the replica to have the data", || self.has_info("master_link_status:up"));
     }
 
     pub fn stop(&mut self) {
@@ -79,7 +100,7 @@ impl Redis {
         Ok(connection)
     }
 
-    fn try_call<T: FromRedisValue>(&self, args: &[impl ToRedisArgs]) -> RedisResult<T> {
+    pub fn try_call<T: FromRedisValue>(&self, args: &[impl ToRedisArgs]) -> RedisResult<T> {
         redis::Cmd::new().arg(args).query(&mut self.connect()?)
     }
 

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# The fault test at length. `make soak` sets RDI_FAULTS and RDI_SEED.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+need_rust
+need redis-server redis-cli kvrocks openssl initdb postgres psql
+CI=true cargo test --locked --test integration -- soak::

@@ -73,7 +73,7 @@ fn every_field_is_in_the_manual() {
         )
         .collect()
     }
-    let pipeline_pages = read("docs/rdipipeline.md") + &read("docs/postgresql.md") + &read("docs/from-rdi.md");
+    let pipeline_pages = ["rdipipeline", "redis", "postgresql", "from-rdi"].map(|page| read(&format!("docs/{page}.md"))).concat();
     for (schema, text) in
         [(&*schema::JOB, read("docs/jobs.md") + &read("docs/rdijob.md")), (&*schema::PIPELINE, pipeline_pages)]
     {

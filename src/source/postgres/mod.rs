@@ -3,6 +3,8 @@
 mod catalog;
 mod checks;
 mod database;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzzing;
 mod kinds;
 mod literal;
 mod log;

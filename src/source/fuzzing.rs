@@ -1,0 +1,47 @@
+//! What `make fuzz` runs. Whatever the input, a decoder must end, and its values must be spelled as valid JSON.
+
+use super::debezium::{Decoder, Event};
+use super::postgres::fuzzing::{pgoutput, values};
+use crate::record::{Arena, DEFAULT_MAX_EVENT_BYTES, ParseError, Position, Value, parse_json, spell};
+
+pub type Decode = fn(&[u8]);
+
+pub const DECODERS: [(&str, Decode); 3] = [("events", events), ("pgoutput", pgoutput), ("values", values)];
+
+/// The input is tried as an entry's value, and as `{key, value}`.
+fn events(input: &[u8]) {
+    let (arena, at) = (Arena::new(), Position::default());
+    let decoder = Decoder { max_event_bytes: DEFAULT_MAX_EVENT_BYTES, full_rows: false };
+    let pair = parse_json(input, &arena).unwrap_or(Value::Null);
+    let decoded = [
+        decoder.decode_entry(&[b"value", input], at, &arena),
+        decoder.decode(Ok(pair.get("key").into()), pair.get("value").into(), at, &arena),
+    ];
+    for event in decoded.into_iter().flatten() {
+        if let Event::Change(change) = event {
+            [change.key, change.before, change.after].into_iter().flatten().for_each(|row| assert_spelled(row.into()));
+        }
+    }
+}
+
+pub(super) fn assert_spelled(value: Value) {
+    let json = spell::json(value);
+    match parse_json(json.as_bytes(), &Arena::new()) {
+        Ok(again) => assert_eq!(spell::json(again), json),
+        // A document in a column is parsed with a limit of its own.
+        Err(error) => assert!(matches!(error, ParseError::TooDeep), "{json}: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_decoder_takes_every_beginning_of_every_seed() {
+        let seeds = concat!(include_str!("../../fuzz/seeds/events"), include_str!("../../fuzz/seeds/values"));
+        for seed in seeds.lines().map(str::as_bytes) {
+            (0..=seed.len()).for_each(|length| DECODERS.iter().for_each(|(_, decode)| decode(&seed[..length])));
+        }
+    }
+}

@@ -73,7 +73,8 @@ fn every_field_is_in_the_manual() {
         )
         .collect()
     }
-    let pipeline_pages = ["rdipipeline", "redis", "postgresql", "from-rdi"].map(|page| read(&format!("docs/{page}.md"))).concat();
+    let pipeline_pages =
+        ["rdipipeline", "redis", "postgresql", "from-rdi"].map(|page| read(&format!("docs/{page}.md"))).concat();
     for (schema, text) in
         [(&*schema::JOB, read("docs/jobs.md") + &read("docs/rdijob.md")), (&*schema::PIPELINE, pipeline_pages)]
     {

@@ -17,7 +17,7 @@ fn a_busy_pipeline_shows_only_the_drift_that_is_there() {
     let (database, state, target) = (Postgres::start(), Redis::start(), Redis::with_json());
     database.sql(TABLE);
     let outputs = [
-        json!({"uses": "redis.write"}),
+        json!({"uses": "redis.write", "with": {"mapping": ["id", "n"]}}),
         output("'group:' || (n % 3)", json!({"data_type": "set", "args": {"member": "id"}})),
         output("'rank'", json!({"data_type": "sorted_set", "args": {"member": "id", "score": "n"}})),
         yaml(

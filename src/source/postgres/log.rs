@@ -4,11 +4,11 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
 use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
 use postgres_protocol::escape::escape_identifier;
 
 use super::database::{self, Failure};
+use super::inbox::Inbox;
 use super::login::SESSION;
 use super::pgoutput::{self, Message, Relation};
 use super::rows::Layout;
@@ -61,7 +61,7 @@ pub struct LogBatch<'a> {
 }
 
 pub struct Log {
-    client: ReplicationClient,
+    inbox: Inbox,
     relations: HashMap<u32, Relation>,
     /// By relation: `None` for one that is not tracked.
     layouts: HashMap<u32, Option<Rc<Layout>>>,
@@ -104,7 +104,7 @@ impl Log {
             database::within(&database.runtime, SILENCE_TIMEOUT, start).map_err(|failure| database.trouble(failure))?;
         let (relations, layouts, unseen, new_columns) = Default::default();
         Ok(Log {
-            client,
+            inbox: Inbox::fill_from(client, &database.runtime),
             relations,
             layouts,
             open: None,
@@ -150,17 +150,12 @@ impl Log {
             // Transactions with nothing for us must not hold the caller up either.
             bytes += 1000;
         }
+        self.inbox.make_room();
         Ok(batch)
     }
 
     fn next(&mut self, database: &Database, wait: Duration) -> Result<Option<ReplicationEvent>, Trouble> {
-        let event = match self.client.recv().now_or_never() {
-            None if !wait.is_zero() => {
-                database.runtime.block_on(async { tokio::time::timeout(wait, self.client.recv()).await.ok() })
-            }
-            ready => ready,
-        };
-        match event {
+        match self.inbox.next(&database.runtime, wait) {
             Some(Ok(Some(event))) => {
                 self.heard = Instant::now();
                 Ok(Some(event))
@@ -265,11 +260,11 @@ impl Log {
 
     /// Lets the server drop the log before `lsn`.
     pub fn confirm(&self, lsn: Lsn) {
-        self.client.update_applied_lsn(lsn);
+        self.inbox.confirm(lsn);
     }
 
     /// Gives the server a moment to learn of `confirmed`, and to free the slot for the next reader.
-    pub fn close(mut self, database: &Database, names: &Names, confirmed: Lsn) -> Result<(), Trouble> {
+    pub fn close(self, database: &Database, names: &Names, confirmed: Lsn) -> Result<(), Trouble> {
         let wait_until = |is_done: &dyn Fn(&Slot) -> bool| {
             let started = Instant::now();
             while database.slot(&names.slot)?.is_some_and(|slot| !is_done(&slot))
@@ -280,7 +275,7 @@ impl Log {
             Ok(())
         };
         wait_until(&|slot| slot.confirmed() >= confirmed)?;
-        self.client.abort();
+        drop(self.inbox);
         wait_until(&|slot| !slot.is_active)
     }
 }

@@ -5,6 +5,7 @@ mod checks;
 mod database;
 #[cfg(any(test, fuzzing))]
 pub(super) mod fuzzing;
+mod inbox;
 mod kinds;
 mod literal;
 mod log;

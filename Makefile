@@ -18,5 +18,7 @@ fuzz:
 generate:
 	@scripts/generate.sh
 
+# ONLY names parts of benches/speed/main.py, and leaves out the operator.
 bench:
-	@benches/operator-scale.sh
+	@benches/speed.sh $(ONLY)
+	@$(if $(ONLY),,benches/operator-scale.sh)

@@ -5,13 +5,16 @@ cd "$(dirname "$0")/.."
 source scripts/tools.sh
 
 need_rust
-need shellcheck redis-server redis-cli kvrocks etcd kube-apiserver kubectl helm openssl lua prometheus initdb postgres psql
+need shellcheck ruff mypy redis-server redis-cli kvrocks etcd kube-apiserver kubectl helm openssl lua prometheus initdb postgres psql
 need_apart redis-server-6.2 redis-server=6.2 redis-server
 need_apart valkey-server valkey-server valkey-server
 
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings
 shellcheck --external-sources scripts/*.sh benches/*.sh .ci/run
+ruff format --check benches
+ruff check benches
+mypy --strict --ignore-missing-imports --cache-dir target/mypy benches/speed
 
 inside=()
 if [[ -n ${RDI_TEST_CONTEXT:-} ]]; then

@@ -13,7 +13,7 @@ conda_package() {
     kube-apiserver | kube-controller-manager | kube-scheduler) echo kubernetes-server ;;
     kubelet | kube-proxy) echo kubernetes-node ;;
     kubectl) echo kubernetes-client ;;
-    initdb | postgres | psql) echo postgresql ;;
+    initdb | postgres | psql | pgbench | pg_*) echo postgresql ;;
     helm) echo kubernetes-helm ;;
     *) echo "$1" ;;
   esac

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# The figures of docs/performance.md. Arguments name parts, as benches/speed/main.py lists them.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+need_rust
+need redis-server redis-cli kvrocks initdb postgres psql pgbench pg_recvlogical pg_isready
+need_apart python3.11 python=3.11 python3.11
+type -P time >/dev/null || conda_install "$TOOLS/env" time
+python3.11 -m venv "$TOOLS/bench"
+"$TOOLS/bench/bin/pip" install --quiet --requirement benches/speed/requirements.txt
+cargo build --locked --release
+
+built=${CARGO_TARGET_DIR:-target}
+RDI=$built/release/rdi "$TOOLS/bench/bin/python" -B benches/speed/main.py --chart "$built/performance.svg" ${1:+--only "$@"}

@@ -1,0 +1,58 @@
+"""Measures a release build of the processor, checks the keys that it writes, and prints a Markdown table."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import postgres
+import streams
+from chart import chart
+from rig import Result
+
+PARTS: dict[str, tuple[Callable[[int], Iterator[Result]], int]] = {
+    "baseline": (streams.against_baseline, 200_000),
+    "jobs": (streams.other_jobs, 200_000),
+    "cores": (streams.heavy_job, 100_000),
+    "postgres": (postgres.one_table, 1_000_000),
+    "tables": (postgres.many_tables, 500_000),
+    "large-stream": (streams.ten_times, 200_000),
+    "large-postgres": (postgres.ten_times, 1_000_000),
+}
+HEADING = (
+    "| Work | Rows | Rows a second | µs of CPU a row | Less CPU than the baseline | Time over the floor's | Peak MB |"
+)
+
+
+def line(result: Result) -> str:
+    ours, baseline = result.ours, result.baseline
+    cells = [
+        result.name,
+        f"{result.rows:,}",
+        f"{round(result.rows / ours.seconds, -3):,.0f}",
+        f"{ours.cpu_seconds / result.rows * 1e6:.1f}",
+        f"{baseline.cpu_seconds / ours.cpu_seconds:.1f}x" if baseline else "",
+        f"{ours.seconds / result.floor_seconds:.2f}x",
+        f"{ours.megabytes:.0f}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=[*PARTS, "lag"], nargs="+", default=[*PARTS, "lag"])
+    parser.add_argument("--chart", type=Path, help="an SVG file for the comparison with the baseline")
+    args = parser.parse_args()
+    print(HEADING, "|---|" + "---:|" * 6, sep="\n")
+    results = []
+    for measure, count in (part for name, part in PARTS.items() if name in args.only):
+        for result in measure(count):
+            print(line(result), flush=True)
+            results.append(result)
+    if args.chart and "baseline" in args.only:
+        args.chart.write_text(chart(results))
+    if "lag" in args.only:
+        print("", *postgres.lag_and_idling(), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

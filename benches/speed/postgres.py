@@ -1,0 +1,185 @@
+"""From PostgreSQL to Redis."""
+
+import os
+import re
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from orders import POOL_SIZE, Json, compact, hset, job, pool, rows
+from rig import (
+    RDI,
+    Redis,
+    Result,
+    free_port,
+    measure,
+    packed,
+    pipeline,
+    redis_server,
+    run,
+    running,
+    succeeds,
+    wait_until,
+)
+
+ROWS_PER_TRANSACTION = 100
+CHANGES_PER_SECOND = 5000
+LOAD_SECONDS = 20
+IDLE_SECONDS = 30
+TYPES = {name: "int8" if isinstance(value, int) else "text" for name, value in pool()[0].items()}
+BUT_ID = ", ".join(list(TYPES)[1:])
+
+
+class Postgres:
+    def __init__(self, port: int) -> None:
+        self.login = ["-h", "127.0.0.1", "-p", str(port), "-U", "postgres"]
+        self.psql = ["psql", *self.login, "-XAtq", "-v", "ON_ERROR_STOP=1"]
+        connection = {"type": "postgresql", "host": "127.0.0.1", "port": port, "database": "postgres"}
+        self.source: Json = {"connection": {**connection, "user": "postgres"}, "schemas": ["public"]}
+
+    def sql(self, script: str) -> str:
+        return subprocess.run(self.psql, input=script, text=True, check=True, stdout=subprocess.PIPE).stdout.strip()
+
+    def insert(self, count: int, table: str = "'orders'", columns: str = "") -> None:
+        """`table` is an expression on `n`, the number of the transaction."""
+        ids = f"generate_series($1 * {ROWS_PER_TRANSACTION}, ($1 + 1) * {ROWS_PER_TRANSACTION} - 1) made"
+        rest = f"SELECT made, {BUT_ID} {columns} FROM {ids} JOIN made.pool ON id = made % {POOL_SIZE}"
+        self.sql(f"""DO $$ BEGIN FOR n IN 0..{count // ROWS_PER_TRANSACTION - 1} LOOP
+            EXECUTE 'INSERT INTO ' || {table} || ' {rest}' USING n; COMMIT; END LOOP; END $$""")
+
+    def read_log(self) -> float:
+        """How long `pg_recvlogical` takes for all that the pipeline's slot has."""
+        slot = self.sql("SELECT slot_name FROM pg_replication_slots")
+        self.sql(f"SELECT pg_copy_logical_replication_slot('{slot}', 'floor')")
+        options = ["-o", "proto_version=1", "-o", f"publication_names={slot}", "-f", "-", "--fsync-interval=0"]
+        reader = ["pg_recvlogical", *self.login, "-d", "postgres", "-S", "floor"]
+        seconds = measure([*reader, "--start", *options, "-E", self.sql("SELECT pg_current_wal_lsn()")]).seconds
+        wait_until("the slot", lambda: succeeds([*reader, "--drop-slot"]))
+        return seconds
+
+
+@contextmanager
+def postgres_server() -> Iterator[Postgres]:
+    # PostgreSQL refuses to run as root. In a user namespace it is someone else.
+    as_user = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
+    server = Postgres(port := free_port())
+    settings = ["--wal_level=logical", "--fsync=off", "--track_commit_timestamp=on", "--max_wal_size=4GB"]
+    with tempfile.TemporaryDirectory() as folder:
+        measure([*as_user, "initdb", "--no-sync", "--no-locale", "-E", "UTF8", "-A", "trust", "-U", "postgres", folder])
+        command = [*as_user, "postgres", "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", "", *settings]
+        with running(command, stderr=subprocess.DEVNULL):
+            wait_until("PostgreSQL", lambda: succeeds(["pg_isready", *server.login]))
+            columns = ", ".join(f"{name} {kind}" for name, kind in TYPES.items())
+            server.sql(f"""CREATE SCHEMA made; CREATE TABLE made.pool ({columns}, PRIMARY KEY (id));
+                INSERT INTO made.pool SELECT * FROM json_populate_recordset(NULL::made.pool, '{compact(pool())}');
+                ANALYZE made.pool""")
+            yield server
+
+
+class Trial:
+    """A backlog and then a first load of the same rows, which `fill` inserts."""
+
+    def __init__(self, database: Postgres, state: Redis, target: Redis) -> None:
+        self.database, self.state, self.target = database, state, target
+
+    def expect(self, writes: Path, repeats: int = 1) -> None:
+        self.pipe_seconds = self.target.pipe(writes) * repeats
+        self.digest = self.target.take_digest()
+
+    def drain(self, name: str, count: int, folder: str, source_seconds: float) -> Result:
+        ours = measure(run(folder, "--until-idle"))
+        self.target.require(self.digest, name)
+        subprocess.run([RDI, "release", folder], check=True, capture_output=True)
+        return Result(f"PostgreSQL, {name}", count, ours, max(source_seconds, self.pipe_seconds))
+
+    def both(self, suffix: str, count: int, folder: str) -> Iterator[Result]:
+        # Vacuuming and checkpoints would otherwise run beside one of the measurements.
+        self.database.sql("VACUUM ANALYZE; CHECKPOINT")
+        yield self.drain(f"backlog{suffix}", count, folder, self.database.read_log())
+        copies = self.database.sql(
+            "SELECT format('COPY %I TO STDOUT;', tablename) FROM pg_tables WHERE schemaname = 'public'"
+        )
+        yield self.drain(
+            f"first load{suffix}", count, folder, measure(self.database.psql, input=copies.encode()).seconds
+        )
+
+
+@contextmanager
+def trial(tables: str, written: Json | None) -> Iterator[tuple[Trial, str]]:
+    with postgres_server() as database, redis_server() as state, redis_server() as target:
+        database.sql(tables)
+        with pipeline(database.source, state, target, written) as folder:
+            measure(run(folder, "--until-idle"))
+            yield Trial(database, state, target), folder
+
+
+def table(name: str) -> str:
+    return f"CREATE TABLE {name} (LIKE made.pool INCLUDING INDEXES);"
+
+
+def one_table(count: int) -> Iterator[Result]:
+    with trial(table("orders"), job()) as (one, folder):
+        with packed(hset(f"order:{row['id']}", row) for row in rows(count)) as writes:
+            one.expect(writes)
+        one.database.insert(count)
+        yield from one.both("", count, folder)
+
+
+def many_tables(count: int) -> Iterator[Result]:
+    with trial("".join(table(f"t{number}") for number in range(500)), None) as (many, folder):
+        keys = (hset(f"t{row['id'] // ROWS_PER_TRANSACTION % 500}:id:{row['id']}", row) for row in rows(count))
+        with packed(keys) as writes:
+            many.expect(writes)
+        many.database.insert(count, "'t' || n % 500")
+        yield from many.both(", 500 tables", count, folder)
+
+
+def ten_times(count: int) -> Iterator[Result]:
+    """Ten rows go to each key, so that Redis fits in memory."""
+    tables = "CREATE TABLE orders (LIKE made.pool, round int, PRIMARY KEY (round, id))"
+    with trial(tables, job({"uses": "remove_field", "with": {"field": "round"}})) as (large, folder):
+        with packed(hset(f"order:{row['id']}", row) for row in rows(count)) as writes:
+            large.expect(writes, 10)
+        for number in range(10):
+            large.database.insert(count, columns=f", {number}")
+        yield from large.both(", ten times the rows", 10 * count, folder)
+
+
+def cpu_seconds(process: int) -> float:
+    return sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{process}/task").glob("*/schedstat")) / 1e9
+
+
+def lag_and_idling() -> Iterator[str]:
+    """The lag is from PostgreSQL's commit timestamp to that of the HSET in Redis's MONITOR."""
+    insert = f"INSERT INTO orders SELECT nextval('made.ids'), {BUT_ID} FROM made.pool WHERE id = :row;"
+    with trial(table("orders") + "CREATE SEQUENCE made.ids", job()) as (live, folder):
+        database, target, seen = live.database, live.target, Path(folder, "seen")
+        Path(folder, "script").write_text(f"\\set row random(0, {POOL_SIZE - 1})\n{insert}")
+        with running(run(folder)) as rdi, seen.open("w") as file, running([*target.cli, "MONITOR"], stdout=file):
+            database.sql(insert.replace(":row", "0"))
+            wait_until("the pipeline", lambda: "order:1" in seen.read_text())
+            rate = ["-R", str(CHANGES_PER_SECOND), "-T", str(LOAD_SECONDS)]
+            measure(["pgbench", *database.login, "-n", "-c", "4", "-M", "prepared", *rate, "-f", f"{folder}/script"])
+            commits = database.sql(
+                "SELECT id, extract(epoch FROM pg_xact_commit_timestamp(xmin)) FROM orders WHERE id > 1"
+            )
+            committed = dict(line.split("|") for line in commits.splitlines())
+            wait_until("every row", lambda: len(target.client.keys("order:*")) > len(committed))
+            status = Path(f"/proc/{rdi.pid}/status").read_text()
+            before = cpu_seconds(rdi.pid)
+            time.sleep(IDLE_SECONDS)
+            idle = (cpu_seconds(rdi.pid) - before) / IDLE_SECONDS
+            rdi.send_signal(signal.SIGTERM)
+        measure([RDI, "verify", folder])
+        writes = re.findall(r'^([\d.]+) \[.*?\] "HSET" "order:(\d+)"', seen.read_text(), re.MULTILINE)
+    written = {row: float(moment) for moment, row in reversed(writes)}
+    lags = statistics.quantiles((1000 * (written[row] - float(moment)) for row, moment in committed.items()), n=100)
+    megabytes = int(status.split("VmHWM:")[1].split()[0]) / 1024
+    rate_reached = len(committed) / LOAD_SECONDS
+    yield f"Lag at {rate_reached:,.0f} changes a second: p50 {lags[49]:.2f} ms, p99 {lags[98]:.2f} ms, in {megabytes:.0f} MB"
+    yield f"Idle: {100 * idle:.2f}% of a core"

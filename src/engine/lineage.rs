@@ -19,6 +19,8 @@ pub(super) struct Lineage {
     pub removed: Vec<(Path, String)>,
     /// For full rows: the members of the record that are read, such as `after`.
     pub parts: Vec<String>,
+    /// What is read of `before`, as paths within it.
+    old: Vec<Read>,
 }
 
 impl Lineage {
@@ -35,6 +37,11 @@ impl Lineage {
         tracer.lineage.columns.sort();
         tracer.lineage.columns.dedup();
         tracer.lineage
+    }
+
+    /// Whether it reads more of the old row than its key, which is that of the new row too.
+    pub fn reads_old_values(&self, key_columns: &[String]) -> bool {
+        self.old.iter().any(|read| key_columns.iter().all(|name| read.below(&Path::of(name)).is_none()))
     }
 }
 
@@ -120,6 +127,8 @@ impl Tracer {
         }
         if self.format == RowFormat::Full {
             self.lineage.parts.push(read.path.first().unwrap_or("before").to_lowercase());
+            let within = read.below(&Path::of("before")).or(read.path.names().is_empty().then_some(&[]));
+            self.lineage.old.extend(within.map(|names| Read { path: Path::default().join(names), ..*read }));
         }
     }
 }

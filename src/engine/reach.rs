@@ -30,6 +30,9 @@ pub struct Reach {
     pub is_fickle: bool,
     /// The job looks at the kind of a change, and so may keep deleted rows on purpose.
     pub may_keep_deleted: bool,
+    pub filters_by_old_row: bool,
+    pub is_placed_by_old_row: bool,
+    pub key_columns: Vec<String>,
 }
 
 impl Engine {
@@ -55,6 +58,9 @@ impl Engine {
             is_scattered: job.places[index].volatile,
             is_fickle,
             may_keep_deleted,
+            filters_by_old_row: job.conditions.iter().any(|one| one.reads_old_values(key_columns)),
+            is_placed_by_old_row: job.trace(job.placing_reads(output)).reads_old_values(key_columns),
+            key_columns: key_columns.to_vec(),
         };
         job.outputs.iter().enumerate().map(reach).collect()
     }
@@ -64,25 +70,32 @@ impl Engine {
         self.jobs[job.0].format == RowFormat::Full
     }
 
-    /// Whether chance or the clock has a part in a field that an output writes of a row, or else in its one value.
-    pub fn is_volatile(&self, job: JobId, output: usize, field: &[String]) -> bool {
+    /// Whether chance, the clock or the old row has a part in a field that an output writes, or else in its one value.
+    pub fn is_volatile(&self, job: JobId, output: usize, field: &[String], key_columns: &[String]) -> bool {
         let job = &self.jobs[job.0];
         let (output, field) = (&job.outputs[output], Path::default().join(field));
         let mapped =
             output.mapping.iter().flatten().find_map(|item| Some(item.column.path.join(field.below(&item.alias)?)));
-        match &output.shape {
-            Shape::String { value: column } | Shape::SortedSet { score: column, .. } => job.is_volatile(&column.path),
-            Shape::Set { .. } => false,
-            _ => job.is_volatile(&mapped.unwrap_or(field)),
-        }
+        let lineage = job.trace(match &output.shape {
+            Shape::String { value: column } | Shape::SortedSet { score: column, .. } => job.reads_of(&column.path),
+            Shape::Set { .. } => Vec::new(),
+            _ => job.reads_of(&mapped.unwrap_or(field)),
+        });
+        lineage.volatile || lineage.reads_old_values(key_columns)
     }
 }
 
 impl Job {
-    fn is_volatile(&self, field: &Path) -> bool {
+    /// Where an output looks for a field of a row that is there.
+    fn reads_of(&self, field: &Path) -> Vec<Read> {
         let in_after = (self.format == RowFormat::Full).then(|| Path::of("after").join(field.names()));
         let at_top = (self.format == RowFormat::Partial || self.has_map).then(|| field.clone());
-        self.trace(in_after.into_iter().chain(at_top).map(Read::exact).collect()).volatile
+        in_after.into_iter().chain(at_top).map(Read::exact).collect()
+    }
+
+    fn placing_reads(&self, output: &Output) -> Vec<Read> {
+        let of_columns = output.placing_columns().into_iter().flat_map(|column| self.reads_of(&Path::of(&column.name)));
+        output.key.iter().flat_map(|key| key.reads.clone()).chain(of_columns).collect()
     }
 }
 

@@ -10,6 +10,8 @@ suite!(POSTGRES;
     an_emptied_target_is_filled_again,
     a_target_that_is_also_the_state_is_filled_again,
     a_restored_target_is_stale_until_it_is_pruned,
+    a_target_that_loses_a_prune_is_stale_again,
+    an_emptied_state_does_not_take_its_warnings_with_it,
     an_external_source_says_that_data_was_lost,
     a_first_load_that_is_killed_appends_each_row_once,
 );
@@ -69,6 +71,36 @@ fn a_restored_target_is_stale_until_it_is_pruned() {
         database.assert_equal(&target, "t");
         assert!(!is_stale());
     }
+}
+
+fn a_target_that_loses_a_prune_is_stale_again() {
+    let (database, state, mut target) = (Postgres::start(), Redis::start(), Redis::start());
+    database.sql(&table_of("t", 2));
+    let folder = Folder::new(&state, &target, &database.config(&json!({})), &[]);
+    folder.drain().expect(0);
+    let processor = folder.start(&[]);
+    processor.wait_until_streaming();
+    target.run(&["HSET", "t:id:9", "id", "9"]);
+    target.run(&["SAVE"]);
+    folder.verify(&["--prune"], 0);
+    target.restart();
+    wait_until("the warning", || counter(&state, "missed:default") > 0);
+}
+
+fn an_emptied_state_does_not_take_its_warnings_with_it() {
+    let (database, state, target) = (Postgres::start(), Redis::start(), Redis::start());
+    database.sql(&table_of("t", 2));
+    let folder = Folder::new(&state, &target, &database.config(&json!({})), &[]);
+    folder.drain().expect(0);
+    database.sql("TRUNCATE t; INSERT INTO t VALUES (2, 'new')");
+    folder.drain().expect(0);
+    state.run(&["FLUSHALL"]);
+    assert_has(&folder.drain().expect(0).stderr, "the state server has lost data");
+    assert_eq!(counter(&state, "missed:default"), 1);
+    folder.verify(&["--prune"], 0);
+    folder.drain().expect(0);
+    database.assert_equal(&target, "t");
+    assert_eq!(counter(&state, "missed:default"), 0);
 }
 
 fn an_external_source_says_that_data_was_lost() {

@@ -10,6 +10,8 @@ suite!(POSTGRES;
     each_kind_of_drift_is_found_and_mended,
     every_value_compares_equal_to_what_was_written,
     what_cannot_be_compared_is_left_out_and_named,
+    what_depends_on_the_old_row_is_neither_pruned_nor_overwritten,
+    expiry_excuses_a_row_only_if_all_of_it_is_gone,
     what_others_may_have_written_is_never_pruned,
     pruning_clears_up_after_a_truncate_and_a_dropped_table,
     rejected_rows_are_drift_and_bad_calls_are_refused,
@@ -157,7 +159,7 @@ fn what_cannot_be_compared_is_left_out_and_named() {
     assert_eq!(redis.keyspace(), before);
     for words in [
         "job0: 3 rows, 0 missing, 0 wrong, 0 unexplained, 1 expired\n",
-        "output[0]: tag is not compared, since it depends on chance or the clock",
+        "output[0]: tag is not compared, since it depends on chance, the clock or the old row",
         "output[0]: seen is not compared",
         "output[1] is not compared, since a stream is history",
         "output[2] is not compared, since its keys depend on chance or the clock",
@@ -171,6 +173,56 @@ fn what_cannot_be_compared_is_left_out_and_named() {
     ["chance:id:1", "history:id:1", "1:bare"].iter().for_each(|key| redis.run(&["HSET", key, "v", "wrong"]));
     let jobs = folder.verify(&[], 1)["jobs"].take();
     assert_eq!(["job0", "job1", "job3"].map(|job| jobs[job]["wrong"].clone()), [1; 3]);
+}
+
+fn what_depends_on_the_old_row_is_neither_pruned_nor_overwritten() {
+    let (database, redis) = (Postgres::start(), Redis::start());
+    let tables = ["gains", "peaks", "moves", "plain"];
+    let on_each = |sql: &str| database.sql(&tables.map(|name| sql.replace('@', name)).concat());
+    on_each(
+        "CREATE TABLE @ (id int PRIMARY KEY, n int); ALTER TABLE @ REPLICA IDENTITY FULL; INSERT INTO @ VALUES (1, 5);",
+    );
+    let job = |table: &str, transform: &str, key: &str| json!({"source": {"table": table, "row_format": "full"}, "transform": yaml(transform), "output": [output(key, json!({}))]});
+    let gain = "[{uses: add_field, with: {field: after.gain, language: sql, expression: 'after.n - ifnull(before.n, after.n)'}}]";
+    let peak = "[{uses: filter, with: {language: sql, expression: 'after.n >= ifnull(before.n, 0)'}}]";
+    let jobs = [
+        job("gains", gain, "'gain:' || after.id"),
+        job("peaks", peak, "'peak:' || after.id"),
+        job("moves", "[]", "'move:' || ifnull(before.n, 0) || '-' || after.n"),
+        job("plain", "[]", "'plain:' || ifnull(after.id, before.id)"),
+    ];
+    let folder = database.folder(&redis, &json!({}), &jobs);
+    folder.drain().expect(0);
+    on_each("UPDATE @ SET n = 2;");
+    folder.drain().expect(0);
+    let right = redis.keyspace();
+    assert_eq!(
+        [&right["gain:1"]["hash"]["gain"], &right["peak:1"]["hash"]["n"], &right["move:5-2"]["hash"]["n"]],
+        ["-3", "5", "2"]
+    );
+
+    redis.run(&["HSET", "plain:9", "id", "9"]);
+    let jobs = folder.verify(&["--prune"], 0)["jobs"].take();
+    assert_eq!(redis.keyspace(), right);
+    ["job0", "job1", "job2"].iter().for_each(|job| assert_has(&jobs[job]["notes"].to_string(), "the old row"));
+    assert_eq!(jobs["job3"]["notes"], json!([]));
+}
+
+fn expiry_excuses_a_row_only_if_all_of_it_is_gone() {
+    let (database, redis) = (Postgres::start(), Redis::start());
+    database.sql(&(table_of("t", 1) + &table_of("u", 1)));
+    let job = |table: &str| {
+        let mapping = yaml(&format!("[id, {{v: {table}_one}}, {{v: {table}_two}}]"));
+        json!({"source": {"table": table}, "output": [output("'k:' || id", json!({"mapping": mapping, "expire": 9000}))]})
+    };
+    let folder = database.folder(&redis, &json!({}), &[job("t"), job("u")]);
+    folder.drain().expect(0);
+    redis.run(&["HDEL", "k:1", "t_one"]);
+    assert_has(&folder.command("verify", &[]).run().expect(1).stdout, "wrong k:1, field t_one");
+    redis.run(&["HDEL", "k:1", "t_two"]);
+    folder.verify(&[], 0);
+    redis.run(&["DEL", "k:1"]);
+    assert_has(&folder.command("verify", &[]).run().ok(), "as far as it was compared");
 }
 
 fn what_others_may_have_written_is_never_pruned() {

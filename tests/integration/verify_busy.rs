@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 
 use crate::support::pipeline::{Folder, output};
-use crate::support::postgres::{POSTGRES, Postgres, counter};
+use crate::support::postgres::{POSTGRES, Postgres, counter, table_of};
 use crate::support::process::{Run, program};
 use crate::support::redis::Redis;
 use crate::support::{json, suite, wait_until, yaml};
 
-suite!(POSTGRES; a_busy_pipeline_shows_only_the_drift_that_is_there, a_repair_never_overwrites_a_newer_change);
+suite!(POSTGRES;
+    a_busy_pipeline_shows_only_the_drift_that_is_there,
+    a_busy_job_does_not_hide_the_drift_of_one_that_shares_its_keys,
+    a_repair_never_overwrites_a_newer_change,
+);
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, n int); ALTER TABLE t REPLICA IDENTITY FULL;
     INSERT INTO t SELECT n, 0 FROM generate_series(1, 1000) n";
@@ -46,6 +50,26 @@ fn a_busy_pipeline_shows_only_the_drift_that_is_there() {
     database.stop_churning();
     database.wait_until_equal(&target, "t");
     folder.verify(&[], 0);
+}
+
+fn a_busy_job_does_not_hide_the_drift_of_one_that_shares_its_keys() {
+    let (database, redis) = (Postgres::start(), Redis::start());
+    database.sql(&(TABLE.to_owned() + ";" + &table_of("quiet", 2)));
+    let job = |table: &str, column: &str| {
+        let with = json!({"mapping": [column], "on_delete": "remove_fields"});
+        json!({"source": {"table": table}, "output": [output("'k:' || id", with)]})
+    };
+    let folder = database.folder(&redis, &json!({}), &[job("t", "n"), job("quiet", "v")]);
+    folder.drain().expect(0);
+    let _processor = folder.start(&[]);
+    let _writer = database.churn("UPDATE t SET n = step WHERE id <= 3");
+    wait_until("the load", || counter(&redis, "written:job0") > 1100);
+    redis.run(&["HDEL", "k:1", "v"]);
+    redis.run(&["HSET", "k:2", "v", "wrong"]);
+    redis.run(&["HSET", "k:3", "v", "stale"]);
+    let jobs = folder.verify(&["--prune"], 0)["jobs"].take();
+    assert_eq!(["missing", "wrong", "unexplained", "left"].map(|count| jobs["job1"][count].clone()), [1, 1, 1, 0]);
+    assert_eq!(jobs["job0"]["wrong"], 0);
 }
 
 /// Every write is watched, since an old value that is overwritten again would leave no trace.

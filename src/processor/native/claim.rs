@@ -28,8 +28,7 @@ impl Session<'_, '_> {
             let confirmed = self.progress.log.serials.get(&target.name).copied().unwrap_or_default();
             let key = self.state.keys.source_fence(&target.name, source);
             let (mut fence, setback) = target.take_fence(key, token, confirmed)?;
-            // What `state` loses shows against the slot.
-            self.setbacks.extend(setback.filter(|one| *one != Setback::StateWentBack).map(|one| (target.index, one)));
+            self.setbacks.extend(setback.map(|one| (target.index, one)));
             let unrecorded = serde_json::from_str::<Appended>(&std::mem::take(&mut fence.note));
             if let Some(Appended { table, rows }) = unrecorded.ok().filter(|_| fence.serial > confirmed)
                 && let Some(pass) = self.progress.tables.get_mut(&table).and_then(|known| known.pass.as_mut())
@@ -44,7 +43,8 @@ impl Session<'_, '_> {
         self.save(Changes::default())
     }
 
-    /// Reads again the tables that go to a target which has had a setback. That cannot take away a deleted row that is back.
+    /// Reads again the tables that go to a target which has had a setback. That cannot take away a deleted row that is
+    /// back, nor bring back the warnings and dead letters that `state` has lost.
     pub(super) fn heal(&mut self) -> Result<(), Trouble> {
         let (engine, mut changes) = (self.worker.post.engine, Changes::default());
         for &(target, setback) in &self.setbacks {
@@ -55,7 +55,7 @@ impl Session<'_, '_> {
                     .get_mut(&live.name)
                     .into_iter()
                     .for_each(|known| known.is_wanted |= live.is_automatic);
-                if setback == Setback::WentBack || !live.is_automatic {
+                if setback != Setback::Emptied || !live.is_automatic {
                     self.count(&mut changes, engine.name_of(live.job), &live.tracked.table.name, Counted::Missed, 1);
                 }
             }

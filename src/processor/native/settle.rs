@@ -136,7 +136,8 @@ impl Session<'_, '_> {
                 let writes: &[Write] = outcome.as_ref().map_or(&[], |processed| processed.writes);
                 let own = || writes.iter().filter(|write| write.target == target.index);
                 own().for_each(|write| {
-                    Touch::new(&target.name, write.key, write.part()).push_to(&mut outstanding.touches)
+                    let writer = (self.worker.post.engine.name_of(live.job), write.step);
+                    Touch::new(&target.name, write.key, write.part(), writer).push_to(&mut outstanding.touches)
                 });
                 let is_repeat = match row.change.position {
                     position if position != Position::default() => Some(position) <= fence.position,

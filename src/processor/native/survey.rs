@@ -56,7 +56,11 @@ impl Session<'_, '_> {
         while !self.worker.post.is_stopped(Duration::from_millis(2))
             && self.state.server.query::<Option<String>>(&ask)?.as_ref() == Some(&hold)
         {}
-        Ok(())
+        // An empty batch, so that it shows if a target loses what the command has written.
+        for (target, fence) in self.targets.iter_mut().zip(&mut self.fences) {
+            target.write(&[], &mut [fence])?;
+        }
+        self.save(Changes::default())
     }
 
     fn report(&mut self) -> Result<(), Trouble> {

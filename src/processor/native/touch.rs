@@ -7,20 +7,23 @@ use crate::engine::Part;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Touch {
     pub key: i64,
-    /// [`Touch::WHOLE_KEY`], or a part of it.
+    /// Zero for the whole key. It is odd for a member, and even for the fields of one output.
     pub part: i32,
 }
 
 impl Touch {
-    pub const WHOLE_KEY: i32 = 0;
-
-    pub fn new(target: &str, key: &str, part: Part) -> Touch {
+    /// `writer` is the job and its output.
+    pub fn new(target: &str, key: &str, part: Part, writer: (&str, &str)) -> Touch {
         let part = match part {
-            Part::WholeKey => Touch::WHOLE_KEY,
-            Part::Fields => 2,
+            Part::WholeKey => 0,
+            Part::Fields => Touch::fields_of(writer),
             Part::Member(member) => xxh3_64_with_seed(member.as_bytes(), 2) as i32 | 1,
         };
-        Touch { key: xxh3_64_with_seed(key.as_bytes(), xxh3_64_with_seed(target.as_bytes(), 0)).cast_signed(), part }
+        Touch { key: hash_of((target, key)).cast_signed(), part }
+    }
+
+    pub fn fields_of(writer: (&str, &str)) -> i32 {
+        (hash_of(writer) as i32) << 2 | 2
     }
 
     pub fn push_to(self, packed: &mut Vec<u8>) {
@@ -34,4 +37,8 @@ impl Touch {
             Some(Touch { key: packed.try_get_i64_le().ok()?, part: packed.try_get_i32_le().ok()? })
         })
     }
+}
+
+fn hash_of((outer, inner): (&str, &str)) -> u64 {
+    xxh3_64_with_seed(inner.as_bytes(), xxh3_64_with_seed(outer.as_bytes(), 0))
 }

@@ -15,7 +15,7 @@ pub(super) struct Place {
     pub member: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Expected {
     Absent,
     /// The row explains whatever is there.

@@ -60,15 +60,20 @@ impl Check<'_, '_> {
                     );
                 }
             }
-            let found = Case { place, stored: &stored, claims, outlets: &self.outlets, owners, is_shielded }.judge();
+            let case = Case { place, stored: &stored, claims, outlets: &self.outlets, owners, is_shielded };
+            let (found, engine) = (case.judge(), self.visit.engine);
+            let writer = |outlet: usize| (engine.name_of(self.outlets[outlet].job), &*self.outlets[outlet].reach.label);
             let enter = |difference: &Difference| {
-                let touch = Touch::new(&self.visit.engine.settings.targets[target], &place.key, difference.part());
-                self.ledger.add_difference(
-                    place,
-                    difference,
-                    touch,
-                    if claims.is_empty() { STRAY_BYTES } else { *bytes },
-                )
+                let touch = Touch::new(
+                    &engine.settings.targets[target],
+                    &place.key,
+                    difference.part(),
+                    writer(difference.outlet),
+                );
+                let bystanders: Vec<_> =
+                    case.bystanders(difference).into_iter().map(|other| Touch::fields_of(writer(other))).collect();
+                let bytes = if claims.is_empty() { STRAY_BYTES } else { *bytes };
+                self.ledger.add_difference(place, difference, touch, &bystanders, bytes)
             };
             match book {
                 Book::Claims => found.iter().try_for_each(enter)?,

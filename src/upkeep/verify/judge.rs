@@ -1,6 +1,6 @@
 //! Holds what is stored at one place against what the rows claim of it. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,13 @@ pub(super) struct Case<'c> {
 }
 
 /// Where rows share a field, each one's value is right.
-type Allowed<'c> = BTreeMap<&'c [String], Vec<&'c Expected>>;
+type Allowed<'c> = BTreeMap<&'c [String], Rivals<'c>>;
+
+#[derive(Default)]
+struct Rivals<'c> {
+    rows: usize,
+    values: HashSet<&'c Expected>,
+}
 
 impl Case<'_> {
     pub fn judge(&self) -> Vec<Difference> {
@@ -65,7 +71,9 @@ impl Case<'_> {
         for (path, expected) in
             self.claims.iter().filter(|claim| self.fits(claim.outlet)).flat_map(|claim| &claim.leaves)
         {
-            allowed.entry(path).or_default().push(expected);
+            let rivals = allowed.entry(path).or_default();
+            rivals.rows += 1;
+            rivals.values.insert(expected);
         }
         let may_expire = self.claims.iter().any(|claim| claim.expires)
             || self.owners.iter().any(|owner| {
@@ -78,6 +86,25 @@ impl Case<'_> {
             self.find_strays(content, &mut Vec::new(), &allowed, &mut differences);
         }
         differences
+    }
+
+    /// The outlets that share the key, and whose writes to their own fields cannot have caused a difference.
+    pub fn bystanders(&self, difference: &Difference) -> Vec<usize> {
+        let own = &self.outlets[difference.outlet];
+        let paths: Vec<&Vec<String>> = match (difference.path.is_empty(), difference.kind) {
+            (false, _) => vec![&difference.path],
+            (true, Kind::Missing) if difference.member.is_none() => own.fields.keys().collect(),
+            _ => Vec::new(),
+        };
+        let stands_by = |other: &usize| {
+            let other = &self.outlets[*other];
+            // The tables of one job are one writer.
+            let mut alike = self.outlets.iter().filter(|one| one.is_same_output(other));
+            !paths.is_empty()
+                && !own.is_same_output(other)
+                && alike.all(|one| paths.iter().all(|path| one.spares(path)))
+        };
+        self.owners.iter().copied().filter(stands_by).collect()
     }
 
     fn fits(&self, outlet: usize) -> bool {
@@ -103,11 +130,15 @@ impl Case<'_> {
         let at = |path: &[String]| self.stored.content.as_ref()?.at(path);
         let is_met = |path: &[String]| {
             let found = at(path).map(Content::digest).map_or(Expected::Absent, Expected::Is);
-            let mut rivals = allowed.get(path).into_iter().flatten();
-            rivals.any(|expected| **expected == Expected::Any || **expected == found)
+            allowed
+                .get(path)
+                .is_some_and(|rivals| rivals.values.contains(&Expected::Any) || rivals.values.contains(&found))
         };
         // A key that has expired can be made anew by any one of the rows that share it.
-        let is_lenient = may_expire && (self.claims.len() > 1 || self.stored.content.is_none());
+        let is_own = |path: &&Vec<String>| allowed.get(path.as_slice()).is_some_and(|rivals| rivals.rows == 1);
+        let is_lenient = may_expire
+            && (self.claims.len() > 1 || self.stored.content.is_none())
+            && claim.needs().filter(is_own).all(|path| at(path).is_none());
         if claim.needs().next().is_some() && claim.needs().all(|path| at(path).is_none()) {
             let kind = if is_lenient { Kind::Expired } else { Kind::Missing };
             let is_excused = reach.is_fickle || claim.needs().all(|path| is_met(path));

@@ -15,12 +15,14 @@ pub(super) const MAX_CLAIMS: usize = 100_000;
 const SCHEMA: &str = "PRAGMA journal_mode = OFF; PRAGMA cache_size = -8000;
     CREATE TABLE claims (target INT, key TEXT, member TEXT, outlet INT, bytes INT, claim TEXT);
     CREATE INDEX claims_by_place ON claims (target, key, member, bytes, outlet);
-    CREATE TABLE differences (target INT, key TEXT, member TEXT, name TEXT, bytes INT, touch INT, part INT, difference TEXT,
-        is_busy INT DEFAULT 0, PRIMARY KEY (target, key, member, name));
+    CREATE TABLE differences (target INT, key TEXT, member TEXT, name TEXT, bytes INT, touch INT, part INT, bystanders TEXT,
+        difference TEXT, is_busy INT DEFAULT 0, PRIMARY KEY (target, key, member, name));
     CREATE TABLE touches (touch INT, part INT, PRIMARY KEY (touch, part)) WITHOUT ROWID;
     BEGIN";
-const IS_TOUCHED: &str =
-    "EXISTS (SELECT 1 FROM touches t WHERE t.touch = d.touch AND (d.part = 0 OR t.part IN (0, d.part)))";
+const IS_TOUCHED: &str = "CASE WHEN d.part % 2
+    THEN EXISTS (SELECT 1 FROM touches t WHERE t.touch = d.touch AND t.part IN (0, d.part))
+    ELSE EXISTS (SELECT 1 FROM touches t WHERE t.touch = d.touch AND (d.part = 0 OR t.part % 2 = 0)
+        AND t.part NOT IN (SELECT value FROM json_each(d.bystanders))) END";
 const AT_PLACE: &str = "target = ?1 AND key = ?2 AND member = ?3";
 
 pub(super) struct Ledger(Connection);
@@ -105,11 +107,20 @@ impl Ledger {
         Ok(outlet.map(|outlet| outlet as usize))
     }
 
-    pub fn add_difference(&self, place: &Place, difference: &Difference, touch: Touch, bytes: i64) -> Result<()> {
+    /// `bystanders` are the parts of the key whose writes cannot have caused it.
+    pub fn add_difference(
+        &self,
+        place: &Place,
+        difference: &Difference,
+        touch: Touch,
+        bystanders: &[i32],
+        bytes: i64,
+    ) -> Result<()> {
         let ((target, key, member), text) = (columns(place), serde_json::to_string(difference)?);
-        let values = params![target, key, member, name_of(difference), bytes, touch.key, touch.part, text];
+        let bystanders = serde_json::to_string(bystanders)?;
+        let values = params![target, key, member, name_of(difference), bytes, touch.key, touch.part, bystanders, text];
         let mut insert =
-            self.0.prepare_cached("INSERT OR IGNORE INTO differences VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)")?;
+            self.0.prepare_cached("INSERT OR IGNORE INTO differences VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)")?;
         Ok(insert.execute(values).map(drop)?)
     }
 

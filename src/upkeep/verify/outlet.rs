@@ -24,8 +24,9 @@ pub(super) struct Outlet {
     /// `None` once a row has had a key of another form.
     form: Option<Regex>,
     most_colons: usize,
-    /// Those that it writes of a row, each with whether chance or the clock has a part in it.
+    /// Those that it writes of a row, each with whether more than the row has a part in it.
     pub fields: BTreeMap<Vec<String>, bool>,
+    are_fields_guessed: bool,
 }
 
 impl Outlet {
@@ -34,18 +35,21 @@ impl Outlet {
         let pieces = reach.key.iter().map(|piece| piece.as_deref().map_or(".*".to_owned(), regex::escape));
         let unread = unread
             .or((reach.data_type == DataType::Stream).then_some("a stream is history"))
-            .or(reach.is_scattered.then_some("its keys depend on chance or the clock"));
+            .or(reach.is_scattered.then_some("its keys depend on chance or the clock"))
+            .or(reach.filters_by_old_row.then_some("a filter reads the old row"));
         Outlet {
             job,
             output,
             is_read: unread.is_none(),
             doubt: unread
                 .or(reach.is_fickle.then_some("a filter depends on chance or the clock"))
+                .or(reach.is_placed_by_old_row.then_some("its keys may depend on the old row"))
                 .or(reach.may_keep_deleted.then_some("the job reads or sets `opcode`, and may keep deleted rows")),
             prefix: reach.key.iter().map_while(Option::as_deref).collect(),
             form: Regex::new(&format!("(?s)^{}$", pieces.collect::<String>())).ok(),
             most_colons: reach.key.iter().flatten().map(|piece| colons(piece)).sum(),
             fields: BTreeMap::new(),
+            are_fields_guessed: false,
             reach,
         }
     }
@@ -63,6 +67,16 @@ impl Outlet {
         self.has_prefix() && self.may_write(key) && colons(key) <= self.most_colons
     }
 
+    pub fn is_same_output(&self, other: &Outlet) -> bool {
+        (self.job, self.output) == (other.job, other.output)
+    }
+
+    /// Whether it is known never to write at or below the first name of a path.
+    pub fn spares(&self, path: &[String]) -> bool {
+        let knows_fields = !self.are_fields_guessed && (1..MAX_REMEMBERED_FIELDS).contains(&self.fields.len());
+        knows_fields && self.fields.keys().all(|own| own.first() != path.first())
+    }
+
     /// Learns from a row's claim, and takes out of it what cannot be compared.
     pub fn admit(&mut self, key: &str, claim: &mut Claim, engine: &Engine) {
         if !self.may_write(key) {
@@ -73,7 +87,8 @@ impl Outlet {
         for (path, expected) in &mut claim.leaves {
             let field = path.get(above_row..).unwrap_or_default();
             let known = self.fields.get(field).copied();
-            let is_volatile = known.unwrap_or_else(|| engine.is_volatile(self.job, self.output, field));
+            let is_volatile =
+                known.unwrap_or_else(|| engine.is_volatile(self.job, self.output, field, &self.reach.key_columns));
             if known.is_none() && self.fields.len() < MAX_REMEMBERED_FIELDS {
                 self.fields.insert(field.to_vec(), is_volatile);
             }
@@ -87,6 +102,7 @@ impl Outlet {
     /// For a table that gave no rows to learn the fields from.
     pub fn guess_fields<'c>(&mut self, columns: impl Iterator<Item = &'c String>) {
         if self.fields.is_empty() {
+            self.are_fields_guessed = true;
             self.fields = match self.reach.aliases.as_slice() {
                 [] => columns.map(|name| (vec![name.clone()], false)).collect(),
                 aliases => aliases.iter().map(|alias| (alias.names().to_vec(), false)).collect(),

@@ -114,7 +114,7 @@ impl<'v> Check<'_, 'v> {
             let volatile = outlet.fields.iter().filter(|(_, is_volatile)| **is_volatile);
             notes.extend(volatile.take(10).map(|(path, _)| {
                 let field = if path.is_empty() { "the value".to_owned() } else { path.join(".") };
-                format!("{label}: {field} is not compared, since it depends on chance or the clock")
+                format!("{label}: {field} is not compared, since it depends on chance, the clock or the old row")
             }));
             let is_blind = blindness.is_some() && outlet.reach.data_type != crate::spec::DataType::Stream;
             if self.is_chosen(job) {

@@ -93,11 +93,12 @@ impl fmt::Display for Summary {
             job.notes.iter().try_for_each(|note| writeln!(out, "  note: {note}"))?;
         }
         self.notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
-        let verdict = match (self.drift, self.jobs.values().all(|job| job.notes.is_empty())) {
-            (true, _) => "Redis differs from the database",
-            (false, true) => "Redis matches the database",
-            (false, false) => "Redis matches the database, as far as it was compared",
-        };
+        let verdict =
+            match (self.drift, self.jobs.values().all(|job| job.notes.is_empty() && job.expired + job.busy == 0)) {
+                (true, _) => "Redis differs from the database",
+                (false, true) => "Redis matches the database",
+                (false, false) => "Redis matches the database, as far as it was compared",
+            };
         writeln!(out, "{verdict}")
     }
 }

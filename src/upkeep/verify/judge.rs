@@ -145,7 +145,7 @@ impl Case<'_> {
             return (!is_excused).then(|| difference(kind, &[], None, None));
         }
         self.stored.content.as_ref()?;
-        let is_wrong = |path: &[String]| !is_met(path) && !(is_lenient && at(path).is_none());
+        let is_wrong = |path: &[String]| !(is_met(path) || is_lenient && at(path).is_none());
         if let Some((path, expected)) = claim.leaves.iter().find(|(path, _)| is_wrong(path)) {
             let expected = if let Expected::Is(digest) = expected { Some(digest.as_str()) } else { None };
             return Some(difference(Kind::Wrong, path, expected, at(path).map(Content::digest)));

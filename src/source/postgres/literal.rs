@@ -38,7 +38,7 @@ pub(super) fn hstore<'a>(text: &str, arena: &'a Arena) -> Option<Object<'a>> {
         pairs.push((name, word(&mut letters, &[','], arena)?));
         while letters.next_if(|letter| matches!(letter, ',' | ' ')).is_some() {}
     }
-    Some(Object::collect(pairs, arena))
+    Some(Object::with_last_values(&pairs, arena))
 }
 
 /// Text in double quotes, or bare text up to one of `ends`. Bare NULL is null.
@@ -70,5 +70,10 @@ mod tests {
         assert_eq!((read("{}").as_deref(), read("{a,"), read("plain")), (Some("[]"), None, None));
         let pairs = hstore(r#""a=>"=>"x, y", "b"=>NULL"#, &arena).unwrap();
         assert_eq!(spell::json(pairs.into()), r#"{"a=>":"x, y","b":null}"#);
+    }
+
+    #[test]
+    fn a_repeated_name_gives_one_member() {
+        assert_eq!(spell::json(hstore("a=>1, a=>2", &Arena::new()).unwrap().into()), r#"{"a":"2"}"#);
     }
 }

@@ -152,12 +152,12 @@ fn an_old_row_never_overwrites_a_newer_change() {
     let churn = "DO $$ BEGIN PERFORM setseed(0.5); FOR step IN 1..1000000 LOOP
         UPDATE t SET n = step WHERE id = (SELECT 1 + floor(random() * 300)); DELETE FROM t WHERE id = step / 50;
         COMMIT; PERFORM pg_sleep(0.0005); END LOOP; END $$";
-    let writer = database.psql(&["-c", churn]).start();
+    let writer = database.start_writer(churn);
     for passes in 1..=5 {
         folder.command("backfill", &[]).run().ok();
         wait_until("a pass", || processor.process.log().matches("read the table").count() >= passes);
     }
-    database.sql("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE application_name = 'psql'");
+    database.stop_churning();
     drop(writer);
     database.wait_until_equal(&target, "t");
 

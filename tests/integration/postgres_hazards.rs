@@ -97,12 +97,12 @@ fn kill_9_during_a_backfill_under_updates_and_deletes() {
     let churn = "DO $$ DECLARE pick int; BEGIN PERFORM setseed(0.25); FOR step IN 1..1000000 LOOP pick := 1 + floor(random() * 10000);
         CASE step % 4 WHEN 0 THEN DELETE FROM t WHERE id = pick; WHEN 1 THEN UPDATE t SET id = -id WHERE id = pick;
         ELSE UPDATE t SET v = step WHERE id BETWEEN pick AND pick + 3; END CASE; COMMIT; PERFORM pg_sleep(0.002); END LOOP; END $$";
-    let _writer = database.psql(&["-c", churn]).start();
+    let _writer = database.start_writer(churn);
     for _ in 0..6 {
         let (written, _processor) = (counter(&redis, "written:default"), folder.start(&[]));
         wait_until("some progress", || counter(&redis, "written:default") > written + 1200);
     }
-    database.sql("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE application_name = 'psql'");
+    database.stop_churning();
     folder.drain().expect(0);
     database.assert_equal(&redis, "t");
 }

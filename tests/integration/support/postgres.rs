@@ -128,7 +128,15 @@ impl Postgres {
             "DO $$ DECLARE pick int; BEGIN PERFORM setseed(0.5); FOR step IN 1..100000000 LOOP pick := 1 + floor(random() * 300);
             {statements}; COMMIT; PERFORM pg_sleep(0.002); END LOOP; END $$"
         );
-        self.psql(&["-c", &sql]).start()
+        self.start_writer(&sql)
+    }
+
+    /// For a loop that sleeps after each commit. It returns after the first, so `stop_churning` cannot come too soon.
+    pub fn start_writer(&self, sql: &str) -> Background {
+        let (writer, watcher) = (self.psql(&["-c", sql]).start(), self.connect());
+        let asleep = "SELECT pid FROM pg_stat_activity WHERE application_name = 'psql' AND wait_event = 'PgSleep'";
+        wait_for("the writer's first commit", || (watcher.sql(asleep), writer.log()), |(pid, _)| !pid.is_empty());
+        writer
     }
 
     pub fn stop_churning(&self) {

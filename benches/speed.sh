@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The figures of docs/performance.md. Arguments name parts, as benches/speed/main.py lists them.
+# Measures the processor. Arguments name parts, as benches/speed/main.py lists them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/tools.sh

@@ -164,7 +164,8 @@ def lag_and_idling() -> Iterator[str]:
             database.sql(insert.replace(":row", "0"))
             wait_until("the pipeline", lambda: "order:1" in seen.read_text())
             rate = ["-R", str(CHANGES_PER_SECOND), "-T", str(LOAD_SECONDS)]
-            measure(["pgbench", *database.login, "-n", "-c", "4", "-M", "prepared", *rate, "-f", f"{folder}/script"])
+            script = ["-M", "prepared", "-f", f"{folder}/script"]
+            measure(["pgbench", *database.login, "-n", "-c", "4", *rate, *script, "postgres"])
             commits = database.sql(
                 "SELECT id, extract(epoch FROM pg_xact_commit_timestamp(xmin)) FROM orders WHERE id > 1"
             )

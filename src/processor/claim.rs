@@ -90,7 +90,7 @@ impl Session<'_, '_> {
             self.streams.apply(Changes::default().add("HINCRBY", &self.streams.keys.counters(), (counter, 1)))?;
             self.worker.post.metrics.count(job, "", Counted::Lost, 1);
             for (target, claim) in self.targets.iter_mut().zip(&mut claims) {
-                target.write(&[], &mut [&mut claim.fence])?;
+                target.write_fence(&mut claim.fence)?;
             }
         }
         (partition.claimed, partition.serials) = (Some(claims), recorded);

@@ -99,7 +99,7 @@ impl<'w> Session<'_, 'w> {
         for (target, claim) in self.targets.iter_mut().zip(claims) {
             let Some(had) = claim.had.filter(|_| !left.is_empty()) else { continue };
             claim.owed.extend(left.iter().filter(|entry| **entry <= had));
-            target.write(&[], &mut [claim.fence_through(had)])?;
+            target.write_fence(claim.fence_through(had))?;
         }
         Ok(())
     }

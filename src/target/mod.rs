@@ -91,6 +91,11 @@ impl Target {
         Ok(refused)
     }
 
+    /// An empty batch: it raises the fence's number, and stores its position and note.
+    pub fn write_fence(&mut self, fence: &mut Fence) -> Result<(), Trouble> {
+        self.write(&[], &mut [fence]).map(drop)
+    }
+
     fn write_at_once(&mut self, records: &[Record], fences: &[&mut Fence]) -> Result<Refused, Trouble> {
         let mut refused = Refused::new();
         loop {

@@ -51,7 +51,7 @@ impl Session<'_, '_> {
             // The fences may hold positions in another log.
             for (target, fence) in self.targets.iter_mut().zip(&mut self.fences) {
                 if fence.position.take().is_some() {
-                    target.write(&[], &mut [fence])?;
+                    target.write_fence(fence)?;
                 }
             }
             self.save(Default::default())?;

@@ -63,7 +63,7 @@ impl Session<'_, '_> {
         self.save(changes)?;
         for (target, fence) in self.targets.iter_mut().zip(&mut self.fences) {
             if self.setbacks.iter().any(|(index, _)| *index == target.index) {
-                target.write(&[], &mut [fence])?;
+                target.write_fence(fence)?;
             }
         }
         self.setbacks.clear();

@@ -56,9 +56,9 @@ impl Session<'_, '_> {
         while !self.worker.post.is_stopped(Duration::from_millis(2))
             && self.state.server.query::<Option<String>>(&ask)?.as_ref() == Some(&hold)
         {}
-        // An empty batch, so that it shows if a target loses what the command has written.
+        // So that it shows if a target loses what the command has written.
         for (target, fence) in self.targets.iter_mut().zip(&mut self.fences) {
-            target.write(&[], &mut [fence])?;
+            target.write_fence(fence)?;
         }
         self.save(Changes::default())
     }

@@ -93,6 +93,7 @@ impl Job {
         in_after.into_iter().chain(at_top).map(Read::exact).collect()
     }
 
+    /// Unlike `places`, it leaves out the old row that only a delete falls back on.
     fn placing_reads(&self, output: &Output) -> Vec<Read> {
         let of_columns = output.placing_columns().into_iter().flat_map(|column| self.reads_of(&Path::of(&column.name)));
         output.key.iter().flat_map(|key| key.reads.clone()).chain(of_columns).collect()

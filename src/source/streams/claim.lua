@@ -1,4 +1,4 @@
--- Records this pipeline as a partition's owner and this session as its reader, or names the other owner.
+-- Records this pipeline as a partition's owner and the token of its reader, or names the other owner.
 local current = redis.call('HGET', KEYS[1], 'pipeline')
 if current and current ~= ARGV[1] then return current end
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::error::{PipelineError, Reason};
 use crate::redis::{Address, Certificates, Client, Credentials, Options, SentinelOptions};
-use crate::secrets::{Secrets, read_pem};
-use crate::spec::{self, NumberSetting, RedisConnection};
+use crate::secrets::Secrets;
+use crate::spec::{self, NumberSetting, RedisConnection, RedisUrl, Switch};
 
 /// `role` is such as `the state server`. `extra_timeout` is how much longer than usual a reply may take.
 pub fn redis(
@@ -26,29 +26,50 @@ pub fn is_outdated(client: &mut Client, spec: &RedisConnection, secrets: &Secret
 }
 
 fn resolve(spec: &RedisConnection, secrets: &Secrets) -> Result<Options, PipelineError> {
-    let text = |given: &Option<String>| {
-        let filled = given.as_deref().map(|text| secrets.fill(text)).transpose()?;
-        Ok::<_, PipelineError>(filled.filter(|text| !text.is_empty()))
-    };
-    let pem = |field, given| text(given)?.map(|text| read_pem(field, text)).transpose();
+    let bad_setting = |message: String| PipelineError::new(Reason::BadSetting, message);
+    let url = spec.url.as_deref().map(|url| RedisUrl::parse(&secrets.fill_url(url)?).map_err(bad_setting));
+    let url = url.transpose()?.unwrap_or_default();
+    let (cert, key) =
+        (secrets.key_material("cert", &spec.cert, url.tls.cert)?, secrets.key_material("key", &spec.key, url.tls.key)?);
+    if cert.is_some() != key.is_some() {
+        return Err(bad_setting("cert and key must be given together".to_owned()));
+    }
     let certificates = Certificates {
-        roots: pem("cacert", &spec.cacert)?,
-        own: pem("cert", &spec.cert)?.zip(pem("key", &spec.key)?),
-        key_password: text(&spec.key_password)?,
+        roots: secrets.key_material("cacert", &spec.cacert, url.tls.root)?,
+        own: cert.zip(key),
+        key_password: secrets.text(&spec.key_password)?.or(url.tls.key_password),
     };
-    let port = secrets.number(spec.port_setting(), spec.port.as_ref())? as u16;
-    let mut addresses: Vec<Address> = vec![(text(&spec.host)?.unwrap_or_default(), port)];
+    let port = match (&spec.port, url.port) {
+        (None, Some(port)) => port,
+        (given, _) => secrets.number(spec.port_setting(), given.as_ref())? as u16,
+    };
+    let host = secrets.text(&spec.host)?.or(url.host).unwrap_or_default();
+    let mut addresses: Vec<Address> =
+        vec![(spec::plain_host(&host).map_err(|why| bad_setting(why.to_owned()))?.to_owned(), port)];
     for given in &spec.more_hosts {
-        let wrong = || PipelineError::new(Reason::BadSetting, format!("{given} under more_hosts is not host:port"));
+        let wrong = || bad_setting(format!("{given} under more_hosts is not host:port"));
         addresses.push(RedisConnection::split_port(&secrets.fill(given)?).ok_or_else(wrong)?);
     }
-    let db = secrets.number(&NumberSetting::DATABASE, spec.db.as_ref())?;
-    let credentials = Credentials { user: text(&spec.sentinel_user)?, password: text(&spec.sentinel_password)?, db: 0 };
-    let is_secure = spec.tls.unwrap_or(certificates.roots.is_some() || certificates.own.is_some());
+    let db = match (&spec.db, url.db) {
+        (None, Some(db)) => db,
+        (given, _) => secrets.number(&NumberSetting::DATABASE, given.as_ref())?,
+    };
+    let is_secure = match secrets.text(&spec.tls.as_ref().map(Switch::text))? {
+        Some(text) => Switch::parse(&text).ok_or_else(|| bad_setting("tls must be true or false".to_owned()))?,
+        None => url.is_secure || certificates.roots.is_some() || certificates.own.is_some(),
+    };
+    let (user, password) = (secrets.text(&spec.user)?, secrets.password(&spec.password, &spec.password_file)?);
+    let credentials = Credentials {
+        user: secrets.text(&spec.sentinel_user)?,
+        password: secrets.text(&spec.sentinel_password)?,
+        db: 0,
+    };
     Ok(Options {
         addresses,
-        credentials: Credentials { user: text(&spec.user)?, password: text(&spec.password)?, db },
-        sentinel: text(&spec.sentinel_master)?.map(|primary_name| SentinelOptions { primary_name, credentials }),
+        credentials: Credentials { user: user.or(url.user), password: password.or(url.password), db },
+        sentinel: secrets
+            .text(&spec.sentinel_master)?
+            .map(|primary_name| SentinelOptions { primary_name, credentials }),
         tls: is_secure.then_some(certificates),
     })
 }

@@ -28,5 +28,6 @@ mod state;
 mod status;
 mod stderr;
 mod tables;
+mod tls;
 mod verify;
 mod wording;

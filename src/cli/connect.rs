@@ -27,6 +27,10 @@ impl<W: Write> Check<'_, W> {
             return Ok(());
         }
         let (pipeline, spec) = (&definition.pipeline, &definition.pipeline.spec);
+        self.secrets
+            .conflicts(pipeline)
+            .iter()
+            .try_for_each(|warning| self.say(Severity::Warning, "secrets", warning))?;
         let external = spec.sources.iter().filter(|(_, source)| source.r#type == Some(SourceType::External));
         let globs: Vec<_> = external.map(|(name, _)| spec.streams_of(name)).collect();
         let state = StateStore::connect(pipeline, self.secrets);

@@ -26,9 +26,8 @@ impl LogArgs {
     }
 
     pub fn start(&self) {
-        // These libraries log errors that they also return, with all that the server said.
-        let quiet = "kube_client=off,pgwire_replication=off";
-        let filter = EnvFilter::new(format!("warn,{quiet},rdi_operator={}", self.log_level));
+        // The Kubernetes client logs errors that it also returns, with all that the server said.
+        let filter = EnvFilter::new(format!("warn,kube_client=off,rdi_operator={}", self.log_level));
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
         match self.log_format {
             LogFormat::Text => log.init(),

@@ -1,5 +1,7 @@
 //! Makes the statuses of a pipeline and its jobs from what was accepted and what was seen. No I/O.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -146,7 +148,14 @@ impl Situation<'_> {
             obstacle,
             degraded: Some(degraded).filter(|degraded| is_counted || degraded.is_some()),
             lag: self.lag(&streams, source_error.as_ref()).filter(|_| is_counted),
-            warnings: sources.iter().flat_map(|(_, source)| source.warnings.clone()).collect(),
+            warnings: (self
+                .reports
+                .iter()
+                .flat_map(|report| report.warnings.clone())
+                .collect::<BTreeSet<_>>()
+                .into_iter())
+            .chain(sources.iter().flat_map(|(_, source)| source.warnings.clone()))
+            .collect(),
             backfill: backfill_percent(&streams),
         };
         let sources = sources.iter().map(|(name, source)| SourceStatus {

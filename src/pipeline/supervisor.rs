@@ -50,6 +50,7 @@ struct Running {
 impl Supervisor {
     pub fn start(config: Config, options: Options) -> Supervisor {
         let (metrics, config) = (Arc::new(Metrics::new(&config.definition.pipeline.name)), Arc::new(config));
+        options.secrets.conflicts(&config.definition.pipeline).iter().for_each(|warning| tracing::warn!("{warning}"));
         let (workers, threads) = Default::default();
         let running =
             Running { config, workers, threads, live_threads: 0, first_error: None, is_stopped: false }.into();
@@ -91,6 +92,7 @@ impl Supervisor {
     pub fn report(&self) -> Report {
         let running = self.shared.running.lock();
         let mut report = empty_report(&running.config);
+        report.warnings = self.options.secrets.conflicts(&running.config.definition.pipeline);
         running.workers.iter().for_each(|worker| worker.status.lock().add_to(&mut report, &running.config));
         report
     }

@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
 
-use super::{FieldPath, Json, JsonMap, NumberSetting, Problems, Source, SourceConnection, SourceTable};
+use super::secrets::has_reference;
+use super::{
+    DatabaseUrl, FieldPath, Json, JsonMap, NumberSetting, Problems, Source, SourceConnection, SourceTable,
+    check_address,
+};
 use crate::record::same_but_for_case;
 
 #[derive(Clone, Debug)]
@@ -65,6 +69,10 @@ impl Family {
         if self == Family::Postgres { NumberSetting::POSTGRES_PORT } else { NumberSetting::MYSQL_PORT }
     }
 
+    pub fn schemes(self) -> &'static [&'static str] {
+        if self == Family::Postgres { &["postgresql", "postgres"] } else { &["mysql", "mariadb"] }
+    }
+
     /// The property, and its values.
     pub fn tls_modes(self) -> (&'static str, &'static [&'static str]) {
         match self {
@@ -121,12 +129,13 @@ pub enum Binary {
 }
 
 /// Each may hold `${NAME}`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Tls {
     pub mode: Option<String>,
     pub root: Option<String>,
     pub cert: Option<String>,
     pub key: Option<String>,
+    pub key_password: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -140,17 +149,10 @@ impl Capture {
         let path = FieldPath::of("sources").key(name);
         let connection = source.connection.clone().unwrap_or_default();
         let family = source.family().unwrap_or(Family::Postgres);
-        let database = (family == Family::Postgres).then_some(("database", &connection.database));
-        for (field, value) in
-            [("host", &connection.host)].into_iter().chain(database).chain([("user", &connection.user)])
-        {
-            let why = format!("for {}", connection.r#type.map_or("a database", super::DatabaseType::title));
-            problems.require(value.as_ref(), &path.key("connection").key(field), &why);
-        }
-        family.port().check(connection.port.as_ref(), &path.key("connection"), problems);
-        if family == Family::Postgres
-            && source.databases.iter().any(|database| Some(database) != connection.database.as_ref())
-        {
+        check_connection(&connection, family, &path.key("connection"), problems);
+        let only_database =
+            connection.database.as_ref().or(source.databases.first().filter(|_| connection.url.is_some()));
+        if family == Family::Postgres && source.databases.iter().any(|database| Some(database) != only_database) {
             problems
                 .error(&path.key("databases"), "a PostgreSQL source reads one database")
                 .help("add a source for each");
@@ -223,6 +225,30 @@ impl Capture {
     }
 }
 
+fn check_connection(connection: &SourceConnection, family: Family, path: &FieldPath, problems: &mut Problems) {
+    let url = check_address((&connection.host, &connection.url), |url| DatabaseUrl::parse(url, family), path, problems);
+    if url.is_some() || connection.url.is_none() {
+        let (url, why) = (
+            url.unwrap_or_default(),
+            format!("for {}", connection.kind().map_or("a database", super::DatabaseType::title)),
+        );
+        if family == Family::Postgres {
+            problems.require(connection.database.clone().or(url.database), &path.key("database"), &why);
+        }
+        problems.require(connection.user.clone().or(url.user), &path.key("user"), &why);
+    }
+    family.port().check(connection.port.as_ref(), path, problems);
+    if connection.password.is_some() && connection.password_file.is_some() {
+        problems.error(&path.key("password_file"), "give either password or password_file");
+    }
+}
+
+pub fn check_slot_name(name: &str) -> Result<(), &'static str> {
+    let is_fit =
+        (1..=63).contains(&name.len()) && name.chars().all(|letter| matches!(letter, 'a'..='z' | '0'..='9' | '_'));
+    if is_fit { Ok(()) } else { Err("the name may have up to 63 lower-case letters, digits and _") }
+}
+
 fn lists(names: &[String], column: &str) -> bool {
     names.iter().any(|name| same_but_for_case(name, column))
 }
@@ -266,9 +292,8 @@ impl Properties<'_> {
         let binary = [("bytes", Base64), ("base64", Base64), ("base64-url-safe", Base64Url), ("hex", Hex)];
         let (property, modes) = self.family.tls_modes();
         let mode = self.text(property);
-        let is_known = |mode: &String| {
-            modes.iter().any(|known| known.eq_ignore_ascii_case(mode)) || super::secrets::has_reference(mode)
-        };
+        let is_known =
+            |mode: &String| modes.iter().any(|known| known.eq_ignore_ascii_case(mode)) || has_reference(mode);
         if let Some(mode) = mode.as_ref().filter(|mode| !is_known(mode)) {
             self.problems.error(&self.path.key(property), format!("unknown value {mode:?}")).choose_from(mode, modes);
         }
@@ -293,6 +318,7 @@ impl Properties<'_> {
                 root: self.text("database.sslrootcert"),
                 cert: self.text("database.sslcert"),
                 key: self.text("database.sslkey"),
+                key_password: self.text("database.sslpassword"),
             },
             pace: Pace { rows_per_second: source.backfill_rows_per_second },
             schemas: source.schemas.clone(),
@@ -309,9 +335,12 @@ impl Properties<'_> {
         // `all_tables` would make UPDATE fail on any table that has no key, and gives the same data as `filtered`.
         let publishing =
             [("filtered", Managed), ("all_tables", Managed), ("no_tables", CreateEmpty), ("disabled", Disabled)];
-        let is_plain = |letter| matches!(letter, 'a'..='z' | '0'..='9' | '_');
-        capture.slot = self.name("slot.name", is_plain, "lower-case letters, digits and _");
-        capture.publication = self.name("publication.name", |letter| letter != '\0', "bytes");
+        capture.slot = self.name("slot.name", |name| if has_reference(name) { Ok(()) } else { check_slot_name(name) });
+        capture.publication = self.name("publication.name", |name| match name {
+            _ if has_reference(name) => Err("the name cannot be a reference"),
+            _ if name.len() > 63 || name.contains('\0') => Err("the name may have up to 63 bytes"),
+            _ => Ok(()),
+        });
         capture.publishing = self.choice("publication.autocreate.mode", &publishing);
     }
 
@@ -325,7 +354,8 @@ impl Properties<'_> {
         let names_databases = capture.schema_list.include.is_some()
             || capture.table_list.include.is_some()
             || source.tables.keys().any(|name| name.contains('.'));
-        capture.follows_login = capture.schemas.is_empty() && !names_databases && capture.connection.database.is_some();
+        let may_name_one = capture.connection.database.is_some() || capture.connection.url.is_some();
+        capture.follows_login = capture.schemas.is_empty() && !names_databases && may_name_one;
     }
 
     fn text(&mut self, property: &str) -> Option<String> {
@@ -340,10 +370,10 @@ impl Properties<'_> {
         }
     }
 
-    fn name(&mut self, property: &str, is_allowed: fn(char) -> bool, allowed: &str) -> Option<String> {
+    fn name(&mut self, property: &str, check: fn(&str) -> Result<(), &'static str>) -> Option<String> {
         let name = self.text(property)?;
-        if name.len() > 63 || !name.chars().all(is_allowed) {
-            self.problems.error(&self.path.key(property), format!("the name may have up to 63 {allowed}"));
+        if let Err(rule) = check(&name) {
+            self.problems.error(&self.path.key(property), rule);
         }
         Some(name)
     }

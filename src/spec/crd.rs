@@ -12,6 +12,7 @@ pub const MAX_PIPELINE_NAME: usize = 42;
 // The API server admits a rule only if it can bound the rule's cost.
 const MAX_ITEMS: usize = 256;
 const MAX_PASSWORD: usize = 256;
+const MAX_URL: usize = 1024;
 const MAX_PRIVATE_KEY: usize = 4096;
 
 const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
@@ -60,16 +61,16 @@ fn pipeline() -> Json {
 }
 
 fn refuse_literals(holder: &mut Json) {
-    const ADVICE: &str = "write ${NAME}, and list a Secret with the key NAME under spec.secrets";
     let is_reference = format!("self.matches(r'^({})*$')", secrets::REFERENCE_PATTERN);
     for (name, field) in holder["properties"]["connection"]["properties"].as_object_mut().into_iter().flatten() {
         let (longest, rule, what) = match name.as_str() {
             "password" | "key_password" | "sentinel_password" => (MAX_PASSWORD, is_reference.as_str(), "password"),
             "key" => (MAX_PRIVATE_KEY, "!self.contains('PRIVATE KEY')", "private key"),
+            "url" => (MAX_URL, r"!self.matches(r'://[^/:@]*:[^$@][^/@]*@|password=[^$&]')", "password"),
             _ => continue,
         };
         field["maxLength"] = longest.into();
-        add_rule(field, rule, &format!("a resource must not hold a {what}; {ADVICE}"));
+        add_rule(field, rule, &format!("a resource must not hold a {what}; {}", secrets::USE_A_REFERENCE));
     }
 }
 

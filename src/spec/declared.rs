@@ -64,6 +64,8 @@ pub trait Spec: DeserializeOwned + Default {
     /// Reports what only an older RDI took. Gives true if the rest is not worth checking.
     fn check_retired(content: &mut Json, problems: &mut Problems) -> bool;
 
+    fn check_references(_body: &mut Json, _problems: &mut Problems) {}
+
     /// What only a resource must satisfy. `written` is its spec with the empty fields.
     fn check_resource(declared: &mut Declared<Self>, written: &Json);
 }
@@ -91,10 +93,17 @@ impl Spec for PipelineSpec {
         retired::check_pipeline(content, problems)
     }
 
+    fn check_references(body: &mut Json, problems: &mut Problems) {
+        secrets::check_spelling(body, problems);
+    }
+
     fn check_resource(declared: &mut Declared<Self>, written: &Json) {
         secrets::visit_literals(&mut declared.body, &mut |path, _| {
+            if declared.problems.any_at(super::Severity::Error, path) {
+                return;
+            }
             let problem = declared.problems.error(path, "a resource must not hold a password or a private key");
-            problem.help("write ${NAME}, and list a Secret with the key NAME under spec.secrets");
+            problem.help(secrets::USE_A_REFERENCE);
         });
         // `kubectl apply` drops nulls, which would turn a list of tables into no limit at all.
         for (name, source) in written["sources"].as_object().into_iter().flatten() {
@@ -162,7 +171,8 @@ impl<T: Spec> Declared<T> {
         if T::check_retired(content, &mut problems) {
             return Declared { name, spec: T::default(), body: Json::Null, problems, resource: None, origin: None };
         }
-        let body = shape::conform(content, T::schema(), &root, &mut problems).unwrap_or_default();
+        let mut body = shape::conform(content, T::schema(), &root, &mut problems).unwrap_or_default();
+        T::check_references(&mut body, &mut problems);
         let spec = T::deserialize(&body).unwrap_or_else(|error| {
             if !problems.has_errors() {
                 problems.error(&root, error.to_string());

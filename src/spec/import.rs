@@ -53,7 +53,8 @@ pub fn import(folder: &Definition, name: &str, namespace: Option<&str>) -> Impor
 
 impl Imported {
     fn add_pipeline(&mut self, name: &str, mut spec: Json) {
-        let referenced: BTreeSet<String> = secrets::names_in(&spec.to_string()).map(str::to_owned).collect();
+        let mut referenced = secrets::names_in_pipeline(&spec);
+        referenced.retain(|name| !name.contains('/'));
         let mut listed = spec["secrets"].as_array().cloned().unwrap_or_default();
         if !referenced.is_empty() && listed.is_empty() {
             let keys = referenced.iter().cloned().collect::<Vec<_>>().join(", ");

@@ -19,11 +19,14 @@ pub mod secrets;
 mod shape;
 mod source;
 pub mod status;
+mod typed_text;
 mod url;
 mod verify;
 pub mod yaml;
 
-pub use capture::{Binary, Capture, Family, Pace, Publishing, Snapshots, ValueFormat, only_tunes_debezium};
+pub use capture::{
+    Binary, Capture, Family, Pace, Publishing, Snapshots, ValueFormat, check_slot_name, only_tunes_debezium,
+};
 pub use connection::RedisConnection;
 pub use declared::{Declared, Definition, Resource};
 pub use include::{IncludeSpec, MAX_INCLUDE_LEVELS};
@@ -33,9 +36,9 @@ pub use number_setting::NumberSetting;
 pub use pipeline::*;
 pub use problem::{FieldPath, Problem, Problems, Severity};
 pub use processors::*;
-pub use scalar::{Names, NoEffect, Setting};
+pub use scalar::{Names, NoEffect, Setting, Switch};
 pub use source::*;
-pub use url::ServerUrl;
+pub use url::{DatabaseUrl, RedisUrl, ServerUrl, check_address, plain_host};
 pub use verify::{VerifySettings, parse_duration};
 
 pub const GROUP: &str = "rdi-operator.dev";
@@ -62,6 +65,8 @@ pub const CONFIG_MOUNT: &str = "/etc/rdi/config";
 /// A file that is not empty once the operator wants the pipeline released.
 pub const RELEASE_FILE: &str = "/etc/rdi/pod/release";
 pub const SECRETS_MOUNT: &str = "/etc/rdi/secrets";
+/// Has a folder for each Secret.
+pub const NAMED_SECRETS_MOUNT: &str = "/etc/rdi/named-secrets";
 
 /// Jobs may not write under this prefix, which the pipelines keep their own state under.
 pub const OWN_KEY_PREFIX: &str = "rdi:v1:";

@@ -27,6 +27,32 @@ impl fmt::Display for Setting {
     }
 }
 
+/// True or false, or text that is one once each `${NAME}` is filled in.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Switch {
+    Flag(bool),
+    Text(String),
+}
+
+impl Switch {
+    /// Takes YAML 1.1's words too.
+    pub fn parse(text: &str) -> Option<bool> {
+        match text.trim().to_lowercase().as_str() {
+            "true" | "yes" | "on" => Some(true),
+            "false" | "no" | "off" => Some(false),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self) -> String {
+        match self {
+            Switch::Flag(flag) => flag.to_string(),
+            Switch::Text(text) => text.clone(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Names {

@@ -116,11 +116,7 @@ fn convert(value: &Json, wanted: &str) -> Option<Json> {
     match (value, wanted) {
         (Json::String(text), "integer") => text.trim().parse::<i64>().ok().map(Json::from),
         (Json::Number(number), "string") if !number.is_f64() => Some(number.to_string().into()),
-        (Json::String(text), "boolean") => match text.to_lowercase().as_str() {
-            "true" | "yes" | "on" => Some(true.into()),
-            "false" | "no" | "off" => Some(false.into()),
-            _ => None,
-        },
+        (Json::String(text), "boolean") => super::Switch::parse(text).map(Json::from),
         _ => None,
     }
 }

@@ -43,7 +43,7 @@ pub struct Source {
 impl Source {
     /// `None` unless the processor reads the database itself.
     pub fn family(&self) -> Option<Family> {
-        match self.connection.as_ref()?.r#type.filter(|_| self.r#type.is_none_or(|kind| kind == SourceType::Cdc))? {
+        match self.connection.as_ref()?.kind().filter(|_| self.r#type.is_none_or(|kind| kind == SourceType::Cdc))? {
             DatabaseType::PostgreSQL => Some(Family::Postgres),
             DatabaseType::MySQL | DatabaseType::MariaDB => Some(Family::MySql),
             _ => None,
@@ -69,8 +69,10 @@ pub enum Unmatched {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub struct SourceConnection {
-    /// The kind of database.
+    /// The kind of database. By default, the one that `url` starts with.
     pub r#type: Option<DatabaseType>,
+    /// The address, the login and TLS options as a `postgresql://` or `mysql://` URL. Other settings override it.
+    pub url: Option<String>,
     /// The server's name or address.
     pub host: Option<String>,
     /// The server's port.
@@ -81,6 +83,8 @@ pub struct SourceConnection {
     pub user: Option<String>,
     /// In a resource, only `${NAME}`.
     pub password: Option<String>,
+    /// A file with the password, which is read again when it changes.
+    pub password_file: Option<String>,
     /// For MongoDB: the URI.
     pub connection_string: Option<String>,
     /// For Spanner: the project.
@@ -95,8 +99,6 @@ pub struct SourceConnection {
     pub use_credentials_file: Option<bool>,
     /// For Spanner: the change streams.
     pub change_streams: Option<JsonMap>,
-    /// For Snowflake: the JDBC URL.
-    pub url: Option<String>,
     /// For Snowflake: the warehouse.
     pub warehouse: Option<String>,
     /// For Snowflake: the role.
@@ -107,6 +109,22 @@ pub struct SourceConnection {
     /// For Snowflake: the schema of the streams.
     #[serde(rename = "cdcSchema")]
     pub cdc_schema: Option<String>,
+}
+
+impl SourceConnection {
+    pub fn kind(&self) -> Option<DatabaseType> {
+        self.r#type.or_else(|| match self.url.as_ref()?.trim().trim_start_matches("jdbc:").split_once("://")?.0 {
+            "postgresql" | "postgres" => Some(DatabaseType::PostgreSQL),
+            "mysql" => Some(DatabaseType::MySQL),
+            "mariadb" => Some(DatabaseType::MariaDB),
+            _ => None,
+        })
+    }
+
+    /// For messages, with its references not filled in.
+    pub fn shown_host(&self) -> String {
+        self.host.as_deref().or(self.url.as_deref().map(super::url::without_login)).unwrap_or_default().to_owned()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]

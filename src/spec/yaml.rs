@@ -10,11 +10,10 @@ use super::{FieldPath, Json};
 /// The documents of a file, up to and with the first that cannot be read. Anchors and merge keys are resolved.
 pub fn documents(text: &str) -> Vec<Result<Json, String>> {
     let mut documents = Vec::new();
-    for document in yaml_serde::Deserializer::from_str(text) {
+    for (document, again) in yaml_serde::Deserializer::from_str(text).zip(yaml_serde::Deserializer::from_str(text)) {
         let yaml = Yaml::deserialize(document).map_err(|error| explain(&error, text));
-        if documents.push_mut(yaml.and_then(to_json)).is_err() {
-            break;
-        }
+        let Ok(read) = documents.push_mut(yaml.and_then(to_json)) else { break };
+        super::typed_text::restore(read, again);
     }
     documents
 }

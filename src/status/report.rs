@@ -28,6 +28,8 @@ pub struct Report {
     pub streams: Vec<StreamReport>,
     /// The databases of this pod.
     pub sources: BTreeMap<String, SourceReport>,
+    /// Of the pipeline as a whole.
+    pub warnings: Vec<String>,
     /// Whether it has stopped for good, and removed the pipeline's keys, slots and publications.
     pub is_released: bool,
 }

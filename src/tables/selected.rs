@@ -55,7 +55,7 @@ impl Selected {
         let targets = pipeline.targets.values().enumerate().filter(|(index, _)| engine.writes_to(job, *index));
         let addresses: Vec<_> = targets
             .filter_map(|(_, target)| target.connection.as_ref())
-            .map(|one| json!([one.host_and_port(), one.db]))
+            .map(|one| json!([one.host_and_port(), one.database()]))
             .collect();
         let mut settings =
             json!({"spelling": tracked.value_format, "snapshot_sql": tracked.snapshot_sql, "targets": addresses});

@@ -47,8 +47,9 @@ impl<'v> Scope<'v> {
             .targets
             .values()
             .map(|target| target.connection.clone().unwrap_or_default());
-        let addresses = connections
-            .map(|one| format!("{} {}", one.host_and_port(), one.db.map_or("0".to_owned(), |db| db.to_string())));
+        let addresses = connections.map(|one| {
+            format!("{} {}", one.host_and_port(), one.database().map_or("0".to_owned(), |db| db.to_string()))
+        });
         let mut scope = Scope {
             engine: session.engine,
             chosen: chosen.to_vec(),

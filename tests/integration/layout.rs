@@ -100,5 +100,5 @@ fn no_files_import_each_other_in_a_circle() {
 fn the_redis_client_knows_nothing_of_pipelines() {
     let of_client = imports().into_iter().filter(|(module, _)| module[0] == "redis");
     let folders: BTreeSet<_> = of_client.flat_map(|(_, used)| used).map(|module| module[0].clone()).collect();
-    assert_eq!(Vec::from_iter(folders), ["redis"]);
+    assert_eq!(Vec::from_iter(folders), ["redis", "tls"]);
 }

@@ -2,8 +2,8 @@
 
 use crate::engine::Settings;
 use crate::spec::{
-    Capture, DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, Severity,
-    Source, SourceConnection, SourceType, only_tunes_debezium, secrets,
+    Capture, DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, RedisUrl,
+    Severity, Source, SourceConnection, SourceType, Switch, check_address, only_tunes_debezium, secrets,
 };
 
 const FEED_IT_YOURSELF: &str =
@@ -54,7 +54,7 @@ fn check_name(name: &str, path: &FieldPath, problems: &mut Problems) {
 
 fn check_source(source: &Source, path: &FieldPath, problems: &mut Problems) {
     let connection = source.connection.as_ref().filter(|connection| **connection != SourceConnection::default());
-    let database = connection.and_then(|connection| connection.r#type);
+    let database = connection.and_then(SourceConnection::kind);
     match source.r#type.unwrap_or(SourceType::Cdc) {
         SourceType::External => check_external(source, connection.is_some(), path, problems),
         _ if source.active == Some(false) || problems.any_at(Severity::Error, &path.key("type")) => {}
@@ -98,6 +98,10 @@ fn check_external(source: &Source, has_connection: bool, path: &FieldPath, probl
 }
 
 fn check_connection(connection: &RedisConnection, path: &FieldPath, problems: &mut Problems) {
+    check_address((&connection.host, &connection.url), RedisUrl::parse, path, problems);
+    if connection.password.is_some() && connection.password_file.is_some() {
+        problems.error(&path.key("password_file"), "give either password or password_file");
+    }
     NumberSetting::PORT.check(connection.port.as_ref(), path, problems);
     NumberSetting::DATABASE.check(connection.db.as_ref(), path, problems);
     for (index, given) in connection.more_hosts.iter().enumerate() {
@@ -109,6 +113,7 @@ fn check_connection(connection: &RedisConnection, path: &FieldPath, problems: &m
         problems.require(connection.sentinel_master.as_ref(), &path.key("sentinel_master"), "to log in to a Sentinel");
     }
     match (&connection.cert, &connection.key) {
+        _ if connection.url.is_some() => {}
         (Some(_), key) => _ = problems.require(key.as_ref(), &path.key("key"), "with cert"),
         (cert, Some(_)) => _ = problems.require(cert.as_ref(), &path.key("cert"), "with key"),
         (_, key) if connection.key_password.is_some() => {
@@ -116,8 +121,19 @@ fn check_connection(connection: &RedisConnection, path: &FieldPath, problems: &m
         }
         (None, None) => {}
     }
-    if connection.tls == Some(false) && (connection.cacert.is_some() || connection.cert.is_some()) {
-        problems.error(&path.key("tls"), "certificates are given, and TLS is turned off");
+    let has_certificates = connection.cacert.is_some() || connection.cert.is_some();
+    match connection
+        .tls
+        .as_ref()
+        .map(Switch::text)
+        .filter(|text| !secrets::has_reference(text))
+        .map(|text| Switch::parse(&text))
+    {
+        Some(None) => _ = problems.error(&path.key("tls"), "expected true or false, found text"),
+        Some(Some(false)) if has_certificates => {
+            _ = problems.error(&path.key("tls"), "certificates are given, and TLS is turned off")
+        }
+        _ => {}
     }
 }
 

@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::engine::Engine;
 use crate::error::PipelineError;
@@ -26,6 +27,7 @@ pub(super) struct Checkpointer<'c> {
     pub losses: Vec<Loss>,
     /// `None` unless `state` evicts keys.
     backup: Option<Backup>,
+    read_horizon: Option<Arc<AtomicU64>>,
 }
 
 /// The stored fields of the checkpoint. It outlasts a session, so that an evicted checkpoint does not start a load again.
@@ -79,6 +81,7 @@ impl<'c> Checkpointer<'c> {
             fences: Fences::default(),
             losses: Vec::new(),
             backup,
+            read_horizon: None,
         })
     }
 
@@ -95,6 +98,8 @@ impl<'c> Checkpointer<'c> {
                 failpoint::reach("after-index-recovery");
             }
             let Some(fence) = self.fences.0.get_mut(&taken.target) else { continue };
+            // The checkpoint does not say what the last batch had read.
+            self.checkpoint.log.read_horizon.take_if(|_| fence.serial > fence.confirmed);
             let note = serde_json::from_str::<AppendedRows>(&std::mem::take(&mut fence.note));
             if let Some(AppendedRows { table, rows, are_documents }) =
                 note.ok().filter(|_| fence.serial > fence.confirmed)
@@ -139,6 +144,8 @@ impl<'c> Checkpointer<'c> {
         if has_serials {
             self.session.note_serials(&self.fences, &mut self.checkpoint.log.serials);
         }
+        let horizon = self.read_horizon.as_ref().map(|horizon| horizon.load(Ordering::Relaxed));
+        self.checkpoint.log.read_horizon = self.checkpoint.log.read_horizon.max(horizon);
         self.checkpoint.record(self.source, &mut transaction);
         if !self.session.state.source(self.source).commit(&transaction, &self.session.id)? {
             return Err(self.session.superseded(&self.partition));
@@ -172,6 +179,10 @@ impl LogCheckpointer for Checkpointer<'_> {
 
     fn has_tables(&self) -> bool {
         !self.checkpoint.tables.is_empty()
+    }
+
+    fn track_read_horizon(&mut self, horizon: Arc<AtomicU64>) {
+        self.read_horizon = Some(horizon);
     }
 
     fn note_gap(&mut self, cause: &str) {

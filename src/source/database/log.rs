@@ -127,6 +127,9 @@ pub trait LogCheckpointer {
     /// Whether some table has been followed before.
     fn has_tables(&self) -> bool;
 
+    /// Has each later save raise [`LogCheckpoint::read_horizon`] to this offset.
+    fn track_read_horizon(&mut self, horizon: std::sync::Arc<std::sync::atomic::AtomicU64>);
+
     /// Every table is to be read again, once this is saved.
     fn note_gap(&mut self, cause: &str);
 

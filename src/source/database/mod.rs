@@ -35,7 +35,7 @@ pub use log::{
     Captured, Discontinuity, FILL_BYTES, Invalidation, Log, LogBatch, LogCheckpointer, LogPosition, RowVersion,
     SchemaChange, Truncate, Wanted,
 };
-pub use login::{Login, TlsFiles, TlsMode};
+pub use login::{Login, TlsMode};
 pub use progress::{BinlogCheckpoint, LogCheckpoint, Origin};
 pub use relations::{Reference, Relations};
 pub use renames::{Rename, Renames};

@@ -19,6 +19,9 @@ pub struct LogCheckpoint {
     pub confirmed: u64,
     /// The last change that is dealt with.
     pub position: (u64, u64),
+    /// For PostgreSQL, no write reflects the log past this offset. `None` if that is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_horizon: Option<u64>,
     /// For each target by name, the serial of the last batch that it has had.
     pub serials: BTreeMap<String, u64>,
     /// Changes whenever the publication's options do.

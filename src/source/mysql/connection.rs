@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use mysql::prelude::{FromRow, Queryable};
-use mysql::{ClientIdentity, Conn, DriverError, Error, OptsBuilder, Row, SslOpts};
+use mysql::{Conn, DriverError, Error, OptsBuilder, Row};
 use parking_lot::Mutex;
 
+use super::tls::Tls;
 use crate::error::{PipelineError, Reason};
 use crate::redis::SILENCE_TIMEOUT;
 use crate::secrets::Secrets;
-use crate::source::database::{Login, TlsFiles, TlsMode};
+use crate::source::database::{Login, TlsMode};
 use crate::spec::Capture;
 
 /// The server gives a query up first, so that none outlives our wait for it.
@@ -25,7 +26,7 @@ const SESSION: &str = "SET NAMES utf8mb4; SET SESSION TRANSACTION ISOLATION LEVE
 pub(super) struct Connection {
     connection: Mutex<Conn>,
     pub login: Login,
-    tls_files: TlsFiles,
+    tls: Tls,
     pub is_mariadb: bool,
 }
 
@@ -50,7 +51,7 @@ impl Refusal {
 impl Connection {
     pub fn open(capture: &Capture, secrets: &Secrets) -> Result<Connection, PipelineError> {
         let login = Login::resolve(capture, secrets)?;
-        let tls_files = login.tls_files()?;
+        let tls = Tls::new(&login).map_err(|error| login.unusable(error))?;
         let prepare = |mut connection: Conn| {
             let is_mariadb = connection.query_first("SELECT VERSION() LIKE '%MariaDB%'")?.unwrap_or(false);
             let limit = if is_mariadb { "max_statement_time =" } else { "max_execution_time = 1000 *" };
@@ -59,14 +60,14 @@ impl Connection {
             }
             Ok((connection, is_mariadb))
         };
-        let opened = dial(&login, &tls_files, Duration::from_secs(QUERY_SECONDS + 5)).and_then(prepare);
+        let opened = dial(&login, &tls, Duration::from_secs(QUERY_SECONDS + 5)).and_then(prepare);
         let (connection, is_mariadb) = opened.map_err(|error| error_of(error).context(&login.label))?;
-        Ok(Connection { connection: connection.into(), login, tls_files, is_mariadb })
+        Ok(Connection { connection: connection.into(), login, tls, is_mariadb })
     }
 
     /// For the log.
     pub fn another(&self) -> Result<Conn, PipelineError> {
-        dial(&self.login, &self.tls_files, SILENCE_TIMEOUT).map_err(|error| self.error(error))
+        dial(&self.login, &self.tls, SILENCE_TIMEOUT).map_err(|error| self.error(error))
     }
 
     pub fn rows<T: FromRow>(&self, sql: &str) -> Result<Vec<T>, PipelineError> {
@@ -128,25 +129,25 @@ impl Connection {
     }
 }
 
-fn dial(login: &Login, files: &TlsFiles, patience: Duration) -> mysql::Result<Conn> {
-    let [root, cert, key] = files.paths();
-    let tls = SslOpts::default()
-        .with_root_cert_path(root)
-        .with_client_identity(cert.zip(key).map(|(cert, key)| ClientIdentity::new(cert, key)))
-        .with_danger_accept_invalid_certs(matches!(login.mode, TlsMode::Prefer | TlsMode::Require))
-        .with_danger_skip_domain_validation(login.mode != TlsMode::VerifyFull);
+fn dial(login: &Login, tls: &Tls, patience: Duration) -> mysql::Result<Conn> {
     let plain = OptsBuilder::new()
         .ip_or_hostname(Some(&login.host))
         .tcp_port(login.port)
         .user(Some(&login.user))
         .pass(Some(&login.password))
         .prefer_socket(false)
+        // Cloud logins send a token as it is, so only a server that has been verified may ask for that.
+        .enable_cleartext_plugin(matches!(login.mode, TlsMode::VerifyCa | TlsMode::VerifyFull))
         .max_allowed_packet(Some(MAX_PACKET_BYTES))
         .tcp_connect_timeout(Some(SILENCE_TIMEOUT))
         .read_timeout(Some(patience))
         .write_timeout(Some(SILENCE_TIMEOUT));
-    match Conn::new(plain.clone().ssl_opts(Some(tls).filter(|_| login.mode != TlsMode::Disable))) {
-        Err(Error::DriverError(DriverError::TlsNotSupported)) if login.mode == TlsMode::Prefer => Conn::new(plain),
+    match tls.connect(plain.clone()) {
+        Err(Error::DriverError(DriverError::TlsNotSupported))
+            if matches!(login.mode, TlsMode::Allow | TlsMode::Prefer) =>
+        {
+            Conn::new(plain)
+        }
         connected => connected,
     }
 }
@@ -174,7 +175,10 @@ pub(super) fn error_of(error: Error) -> PipelineError {
             crate::redis::Error::from(error).into()
         }
         Error::DriverError(DriverError::UnknownAuthPlugin(name)) => unsupported_login(&name),
-        Error::DriverError(DriverError::CleartextPluginDisabled) => unsupported_login("mysql_clear_password"),
+        Error::DriverError(DriverError::CleartextPluginDisabled) => PipelineError::new(
+            Reason::SourceUnfit,
+            "the user logs in with mysql_clear_password, which needs database.ssl.mode verify_ca or verify_identity",
+        ),
         Error::DriverError(DriverError::OldMysqlPasswordDisabled) => unsupported_login("mysql_old_password"),
         Error::DriverError(error) => unreachable(&error),
         Error::TlsError(error) => unreachable(&error),

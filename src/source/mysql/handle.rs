@@ -30,7 +30,9 @@ impl MySql {
         let server = super::server::Server::read(&connection)?;
         let (tables, cascading_keys, charsets, read_position) = Default::default();
         let mut capture = capture.clone();
-        capture.schemas.extend(Some(connection.login.database.clone()).filter(|_| capture.follows_login));
+        capture
+            .schemas
+            .extend(Some(connection.login.database.clone()).filter(|name| capture.follows_login && !name.is_empty()));
         Ok(MySql { connection, capture, server, tables, cascading_keys, charsets, read_position })
     }
 

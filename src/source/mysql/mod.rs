@@ -28,6 +28,7 @@ mod statement;
 mod table_checks;
 mod table_map;
 mod times;
+mod tls;
 mod tuples;
 mod types;
 mod visibility;

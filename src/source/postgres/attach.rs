@@ -8,6 +8,7 @@ use super::handle::Postgres;
 use super::publication::Publications;
 use super::slot::{Slot, Slots};
 use super::snapshot::Transactions;
+use super::timeline;
 use crate::error::{PipelineError, Reason};
 use crate::source::database::{Database, LogCheckpoint, LogCheckpointer, Origin};
 
@@ -41,6 +42,7 @@ impl Attacher<'_> {
             checkpointer.save()?;
         }
         if checkpointer.log().origin.is_none() {
+            checkpointer.log().read_horizon = None;
             match slot {
                 Some(slot) if slot.is_lost => {
                     Slots(connection).drop_slot(&names.slot).and_then(|_| self.create_slot(checkpointer))?
@@ -58,9 +60,17 @@ impl Attacher<'_> {
                 }
             }
             (checkpointer.log().origin, checkpointer.log().confirmed) =
-                (Some(origin), self.0.slot()?.map_or(0, |slot| slot.confirmed()));
+                (Some(origin.clone()), self.0.slot()?.map_or(0, |slot| slot.confirmed()));
             checkpointer.log().publication_version = None;
             checkpointer.forget_positions()?;
+        }
+        // After a failover that has lost nothing, only the timeline is new.
+        checkpointer.log().origin = Some(origin);
+        self.0.snapshot()?;
+        checkpointer.track_read_horizon(std::sync::Arc::clone(&connection.read_horizon));
+        let is_own = checkpointer.log().made_slots.contains(&(self.0.server.identifier.clone(), names.slot.clone()));
+        if is_own && self.0.slot()?.is_some_and(|slot| slot.fails_over == Some(false)) {
+            Slots(connection).enable_failover(&names.slot)?;
         }
         Ok(())
     }
@@ -105,6 +115,13 @@ impl Attacher<'_> {
         Ok(())
     }
 
+    /// Whether this server left the saved timeline only after all that the targets reflect.
+    fn has_all_that_was_read(&self, log: &LogCheckpoint, saved: &Origin) -> Result<bool, PipelineError> {
+        let Some(horizon) = log.read_horizon else { return Ok(false) };
+        let fork = timeline::end_of(&self.0.connection, &saved.timeline, &self.0.server.timeline)?;
+        Ok(fork.is_some_and(|fork| fork >= horizon.max(log.confirmed)))
+    }
+
     /// Why the log cannot be read on from where it was left.
     fn loss(
         &self,
@@ -123,7 +140,7 @@ impl Attacher<'_> {
             Some(slot) if slot.is_active => return Err(self.0.error(Reason::Superseded, "its slot is in use")),
             _ if saved.publication != origin.publication => "the publication was made anew",
             // A standby that was behind has used our last positions for other commits.
-            _ if saved.timeline != origin.timeline => PROMOTED,
+            _ if saved.timeline != origin.timeline && !self.has_all_that_was_read(log, saved)? => PROMOTED,
             _ if self.0.snapshot()?.end < log.confirmed => "the server has gone back in time",
             _ => return Ok(None),
         }))

@@ -1,24 +1,24 @@
 //! A connection for SQL, with a time limit on every wait.
 
 use std::collections::HashMap;
-use std::error::Error;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use futures::TryStreamExt;
 use parking_lot::Mutex;
-use pgwire_replication::tls::rustls::maybe_upgrade_to_tls;
-use pgwire_replication::{SslMode, TlsConfig};
 use serde::de::DeserializeOwned;
-use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage, SimpleQueryRow};
 
+use super::dialer::Dialer;
+use super::failure::Failure;
 use crate::error::{PipelineError, Reason};
 use crate::redis::SILENCE_TIMEOUT;
 use crate::secrets::Secrets;
-use crate::source::database::{Kind, Login, TlsFiles, TlsMode};
+use crate::source::database::{Kind, Login};
 use crate::spec::Capture;
 
 /// Values come as text, so both connections fix all that decides how values are formatted. With row security off, a policy
@@ -34,23 +34,15 @@ pub(super) const SLOW_QUERY_TIMEOUT: Duration = Duration::from_secs(65);
 pub(super) struct Connection {
     client: Client,
     pub(super) login: Login,
-    pub(super) tls: TlsConfig,
-    _tls_files: TlsFiles,
+    pub(super) dialer: Dialer,
     /// By a type's OID and modifier, as far as they have been looked up.
     pub(super) kinds: Mutex<HashMap<(u32, i32), Kind>>,
     /// The decimal places of `money` in the database's own locale.
     pub(super) money_places: u8,
+    /// The furthest place in the log whose effects have been read, from a table or from the log.
+    pub(super) read_horizon: Arc<AtomicU64>,
     /// Its thread keeps the log's connection alive while we wait for Redis.
     pub(super) runtime: Runtime,
-}
-
-pub(super) enum Failure {
-    /// The server refused a statement, and the connection is still good.
-    Refused {
-        code: String,
-        message: String,
-    },
-    Broken(PipelineError),
 }
 
 impl Connection {
@@ -59,25 +51,10 @@ impl Connection {
     }
 
     pub fn to(login: Login) -> Result<Connection, PipelineError> {
-        let files = login.tls_files()?;
-        let [ca_pem_path, client_cert_pem_path, client_key_pem_path] = files.paths();
-        let mode = match login.mode {
-            TlsMode::Disable => SslMode::Disable,
-            TlsMode::Prefer => SslMode::Prefer,
-            TlsMode::Require => SslMode::Require,
-            TlsMode::VerifyCa => SslMode::VerifyCa,
-            TlsMode::VerifyFull => SslMode::VerifyFull,
-        };
-        let sni_hostname = Some(login.host.clone());
-        let tls = TlsConfig { mode, sni_hostname, ca_pem_path, client_cert_pem_path, client_key_pem_path };
+        let dialer = Dialer::new(&login).map_err(|error| login.unusable(error))?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(|error| login.unusable(error))?;
-        let connect = async {
-            let socket =
-                TcpStream::connect((login.host.as_str(), login.port)).await.map_err(|error| unreachable(&error))?;
-            socket.set_nodelay(true).map_err(|error| unreachable(&error))?;
-            // The log's library does TLS for both connections, so that they cannot differ in what they trust.
-            let stream = maybe_upgrade_to_tls(socket, &tls, &login.host).await.map_err(|error| unreachable(&error))?;
+        let connect = dialer.connect(async |stream| {
             let mut config = tokio_postgres::Config::new();
             config.user(&login.user).password(&login.password).dbname(&login.database).application_name("rdi");
             config.options(format!("{SESSION} {LIMITS}")).ssl_mode(tokio_postgres::config::SslMode::Disable);
@@ -91,11 +68,18 @@ impl Connection {
                 client.batch_execute("SET transaction_timeout = 0").await?;
             }
             Ok(client)
-        };
+        });
         let client =
             within(&runtime, SILENCE_TIMEOUT, connect).map_err(|failure| failure.into_error().context(&login.label))?;
-        let connection =
-            Connection { client, login, tls, _tls_files: files, kinds: Mutex::default(), money_places: 0, runtime };
+        let connection = Connection {
+            client,
+            login,
+            dialer,
+            kinds: Mutex::default(),
+            read_horizon: Arc::default(),
+            money_places: 0,
+            runtime,
+        };
         let money_places = connection.ask("SELECT scale(0::money::numeric)::text", &[])?;
         connection.execute("SET lc_monetary = 'C'", SILENCE_TIMEOUT).map_err(|failure| connection.error_of(failure))?;
         Ok(Connection { money_places, ..connection })
@@ -159,52 +143,4 @@ pub(super) fn within<T>(
 ) -> Result<T, Failure> {
     let silent = |_| Failure::Broken(PipelineError::new(Reason::Unreachable, "it does not answer"));
     runtime.block_on(async { tokio::time::timeout(timeout, work).await.map_err(silent)? })
-}
-
-pub(super) fn unreachable(error: &dyn Error) -> Failure {
-    let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
-    Failure::Broken(PipelineError::new(Reason::Unreachable, format!("it cannot be reached: {error}{cause}")))
-}
-
-impl From<tokio_postgres::Error> for Failure {
-    fn from(error: tokio_postgres::Error) -> Failure {
-        match error.as_db_error() {
-            Some(refusal) => Failure::refused(refusal.code().code(), refusal.message()),
-            None => unreachable(&error),
-        }
-    }
-}
-
-impl Failure {
-    pub fn refused(code: &str, message: &str) -> Failure {
-        // Errors of these classes quote the values that they are about.
-        let quotes_values = code.starts_with("22") || code.starts_with("P0");
-        let message =
-            if quotes_values { format!("a value cannot be read (SQLSTATE {code})") } else { message.to_owned() };
-        Failure::Refused { code: code.to_owned(), message }
-    }
-
-    pub fn is_lock_timeout(&self) -> bool {
-        matches!(self, Failure::Refused { code, .. } if code == "55P03")
-    }
-
-    /// Whether the server has met bytes that it has no UTF-8 for.
-    pub fn is_bad_text(&self) -> bool {
-        matches!(self, Failure::Refused { code, .. } if code == "22021" || code == "22P05")
-    }
-
-    fn into_error(self) -> PipelineError {
-        match self {
-            Failure::Broken(error) => error,
-            Failure::Refused { code, message } if code.starts_with("28") => {
-                PipelineError::new(Reason::AuthFailed, message)
-            }
-            Failure::Refused { code, message } if code.starts_with("57P") => {
-                PipelineError::new(Reason::Unreachable, message)
-            }
-            Failure::Refused { message, .. } => {
-                PipelineError::new(Reason::ServerRefuses, format!("it refuses: {message}"))
-            }
-        }
-    }
 }

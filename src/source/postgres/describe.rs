@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::catalog::{Catalog, Table};
 use super::checks::Check;
-use super::connection::Failure;
+use super::failure::Failure;
 use super::handle::Postgres;
 use super::kinds::Types;
 use super::publication::Publication;

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use super::connection::{Connection, Failure};
+use super::connection::Connection;
+use super::failure::Failure;
 use crate::error::PipelineError;
 use crate::record::Arena;
 use crate::source::database::Cell;

@@ -30,7 +30,7 @@ pub struct Postgres {
 impl Postgres {
     pub fn connect(capture: &Capture, secrets: &Secrets) -> Result<Postgres, PipelineError> {
         let connection = Connection::open(capture, secrets)?;
-        let (server, names) = (Catalog(&connection).server()?, Names::of(capture));
+        let (server, names) = (Catalog(&connection).server()?, Names::resolve(capture, secrets)?);
         Ok(Postgres {
             encoding: super::encoding::Encoding::new(&server.encoding),
             connection,

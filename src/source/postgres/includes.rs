@@ -2,7 +2,7 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::connection::Failure;
+use super::failure::Failure;
 use super::handle::Postgres;
 use super::reader::{IMPATIENCE, SAVEPOINT, cells, checked_rows, list, literals};
 use crate::engine::ColumnPair;

@@ -2,19 +2,19 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
-use postgres_protocol::escape::{escape_identifier, escape_literal};
-
 use super::catalog::Catalog;
-use super::connection::{self, Failure, SESSION};
+use super::connection;
 use super::decoder::Decoder;
+use super::event::Event;
 use super::handle::Postgres;
 use super::later::LaterWrites;
-use super::prefetch::PrefetchBuffer;
+use super::prefetch::{FEEDBACK_INTERVAL, PrefetchBuffer};
 use super::publish::Publisher;
 use super::reader::Filled;
+use super::replication::{Replication, SENDER_TIMEOUT_SECONDS};
 use super::slot::{Slot, Slots};
 use super::snapshot::Transactions;
 use crate::error::{PipelineError, Reason};
@@ -24,21 +24,15 @@ use crate::source::database::{
     Captured, Database, Log, LogBatch, LogCheckpoint, LogCheckpointer, LogPosition, Snapshot, TableId, Tracked, Wanted,
 };
 
-/// An idle server asks for a sign of life after half of this. One that is silent for all of it is busy, or cut off.
-const SENDER_TIMEOUT: Duration = Duration::from_secs(20);
-/// How often we speak unasked. A busy server asks for nothing, and would end the connection once it looks up. This is
-/// past half of the timeout, so that an idle server still does ask.
-const SIGN_OF_LIFE_INTERVAL: Duration = Duration::from_secs(14);
+/// A server that is silent for this long is busy, or cut off.
+const SENDER_TIMEOUT: Duration = Duration::from_secs(SENDER_TIMEOUT_SECONDS);
 /// How long a silent server must have been done with its work, before the connection counts as dead.
 const IDLE_GRACE: Duration = Duration::from_secs(3);
 /// How far, and for how long, the log is read ahead for later changes of a large value.
 const LOOK_AHEAD_BYTES: usize = 4 << 20;
 const LOOK_AHEAD_TIME: Duration = Duration::from_secs(1);
-const FEEDBACK_INTERVAL: Duration = Duration::from_millis(200);
 /// What an event counts for beside its data, so that transactions with nothing for us fill a batch too.
 const EVENT_BYTES: usize = 100;
-/// Each may be as large as an event.
-const BUFFERED_MESSAGES: usize = 16;
 /// PostgreSQL counts time from 2000.
 const EPOCH_MILLISECONDS: i64 = 946_684_800_000;
 
@@ -48,7 +42,7 @@ pub(super) struct Wal {
     database: Arc<Postgres>,
     decoder: Decoder,
     /// Events that have been looked at ahead of their turn.
-    ahead: VecDeque<ReplicationEvent>,
+    ahead: VecDeque<Event>,
     /// Every transaction that committed before this has been read.
     received: u64,
     /// Transactions that have been read and that queries may not see yet, each with `received` as it was before.
@@ -62,40 +56,20 @@ pub(super) struct Wal {
 
 impl Wal {
     pub fn start(database: Arc<Postgres>, from: u64) -> Result<Wal, PipelineError> {
-        let (connection, names, login) = (&database.connection, &database.names, database.login());
-        let publication = escape_identifier(&names.publication);
-        let config = ReplicationConfig::new(
-            &login.host,
-            &login.user,
-            &login.password,
-            &login.database,
-            &names.slot,
-            publication,
-        )
-        .with_port(login.port)
-        .with_tls(connection.tls.clone())
-        .with_start_lsn(Lsn(from))
-        .with_status_interval(FEEDBACK_INTERVAL)
-        .with_wakeup_interval(SIGN_OF_LIFE_INTERVAL)
-        .with_buffer_size(BUFFERED_MESSAGES)
-        .with_application_name("rdi")
-        .with_options(format!("{SESSION} -c lc_monetary=C -c wal_sender_timeout={}s", SENDER_TIMEOUT.as_secs()));
+        let (connection, names) = (&database.connection, &database.names);
         let start = async {
-            let mut client = ReplicationClient::connect_gated(config).await?;
+            let mut client = Replication::open(connection).await?;
             if !database.encoding.always_converts() {
-                client
-                    .simple_query(&format!("SET client_encoding = {}", escape_literal(&database.encoding.name)))
-                    .await?;
+                client.set("client_encoding", &database.encoding.name).await?;
             }
             if database.server.has_transaction_timeout() {
-                client.simple_query("SET transaction_timeout = 0").await?;
+                client.set("transaction_timeout", "0").await?;
             }
-            client.start().await?;
-            client.wait_started().await.map(|()| client).map_err(Failure::from)
+            client.start(names, from).await.map(|()| client)
         };
         let client = connection::within(&connection.runtime, SILENCE_TIMEOUT, start);
-        let prefetch =
-            PrefetchBuffer::fill_from(client.map_err(|failure| connection.error_of(failure))?, &connection.runtime);
+        let client = client.map_err(|failure| connection.error_of(failure))?;
+        let prefetch = PrefetchBuffer::fill_from(client, from, &connection.runtime);
         let (decoder, heard) = (Decoder::new(Arc::clone(&database)), Instant::now());
         let (ahead, unseen) = Default::default();
         Ok(Wal {
@@ -111,15 +85,15 @@ impl Wal {
         })
     }
 
-    fn receive(&mut self, wait: Duration) -> Result<Option<ReplicationEvent>, PipelineError> {
+    fn receive(&mut self, wait: Duration) -> Result<Option<Event>, PipelineError> {
         match self.prefetch.next(&self.database.connection.runtime, wait) {
-            Some(Ok(Some(event))) => {
+            Ok(Some(event)) => {
                 self.heard = Instant::now();
                 Ok(Some(event))
             }
-            None if self.heard.elapsed() < SENDER_TIMEOUT || self.is_server_busy()? => Ok(None),
-            None | Some(Ok(None)) => Err(self.database.error(Reason::Unreachable, "its log has gone silent")),
-            Some(Err(error)) => Err(self.database.connection.error_of(error.into())),
+            Ok(None) if self.heard.elapsed() < SENDER_TIMEOUT || self.is_server_busy()? => Ok(None),
+            Ok(None) => Err(self.database.error(Reason::Unreachable, "its log has gone silent")),
+            Err(failure) => Err(self.database.connection.error_of(failure)),
         }
     }
 
@@ -188,17 +162,17 @@ impl Wal {
             }
             bytes += EVENT_BYTES;
             match &self.ahead[index] {
-                ReplicationEvent::Begin { final_lsn, xid, .. } => decoder.begin(*xid, final_lsn.as_u64()),
-                ReplicationEvent::Commit { end_lsn, .. } => {
+                Event::Begin { commit_lsn, xid, .. } => decoder.begin(*xid, *commit_lsn),
+                Event::Commit { end_lsn } => {
                     decoder.open = None;
-                    if end_lsn.as_u64() >= end {
+                    if *end_lsn >= end {
                         return Ok((batch, true));
                     }
                 }
-                ReplicationEvent::KeepAlive { wal_end, .. } if decoder.open.is_none() && wal_end.as_u64() >= end => {
+                Event::KeepAlive { wal_end } if decoder.open.is_none() && *wal_end >= end => {
                     return Ok((batch, true));
                 }
-                ReplicationEvent::XLogData { data, .. } => {
+                Event::Data(data) => {
                     bytes += data.len();
                     decoder.take(data, &wanted, &mut batch, arena)?;
                 }
@@ -245,19 +219,18 @@ impl Log for Wal {
                 break;
             };
             match event {
-                ReplicationEvent::Begin { final_lsn, xid, commit_time_micros } => {
-                    self.decoder.begin(xid, final_lsn.as_u64());
+                Event::Begin { commit_lsn, xid, commit_time } => {
+                    self.decoder.begin(xid, commit_lsn);
+                    self.database.connection.read_horizon.fetch_max(commit_lsn + 1, Ordering::Relaxed);
                     self.unseen.push_back((xid.into(), self.received));
-                    self.commit_time = Some((commit_time_micros / 1000 + EPOCH_MILLISECONDS).unsigned_abs());
+                    self.commit_time = Some((commit_time / 1000 + EPOCH_MILLISECONDS).unsigned_abs());
                 }
-                ReplicationEvent::Commit { end_lsn, .. } => {
-                    (self.decoder.open, self.received) = (None, self.received.max(end_lsn.as_u64()))
-                }
+                Event::Commit { end_lsn } => (self.decoder.open, self.received) = (None, self.received.max(end_lsn)),
                 // This is how the slot moves on while only other tables change.
-                ReplicationEvent::KeepAlive { wal_end, .. } if self.decoder.open.is_none() => {
-                    self.received = self.received.max(wal_end.as_u64())
+                Event::KeepAlive { wal_end } if self.decoder.open.is_none() => {
+                    self.received = self.received.max(wal_end)
                 }
-                ReplicationEvent::XLogData { data, .. } => {
+                Event::Data(data) => {
                     self.decoder.take(&data, wanted, &mut batch, arena)?;
                     bytes += data.len();
                 }
@@ -266,6 +239,7 @@ impl Log for Wal {
             bytes += EVENT_BYTES;
         }
         self.prefetch.make_room();
+        self.database.connection.read_horizon.fetch_max(self.received, Ordering::Relaxed);
         let silence = Some(self.heard.elapsed()).filter(|silence| *silence >= SENDER_TIMEOUT);
         let silent_since = silence.map(|silence| (jiff::Timestamp::now() - silence).as_millisecond().unsigned_abs());
         Ok(LogBatch { behind_since: self.commit_time.filter(|_| !is_drained).or(silent_since), ..batch })
@@ -311,7 +285,7 @@ impl Log for Wal {
     }
 
     fn confirm(&self, progress: &LogCheckpoint) {
-        self.prefetch.confirm(Lsn(progress.confirmed));
+        self.prefetch.confirm(progress.confirmed);
     }
 
     /// Gives the server a moment to learn what is confirmed, and to free the slot for the next reader.
@@ -327,16 +301,5 @@ impl Log for Wal {
         wait_until(&|slot| slot.confirmed() >= progress.confirmed)?;
         drop((prefetch, decoder));
         wait_until(&|slot| !slot.is_active)
-    }
-}
-
-impl From<PgWireError> for Failure {
-    fn from(error: PgWireError) -> Failure {
-        match &error {
-            PgWireError::Server(text) if let Some((message, code)) = text.rsplit_once(" (SQLSTATE ") => {
-                Failure::refused(code.trim_end_matches(')'), message)
-            }
-            _ => connection::unreachable(&error),
-        }
     }
 }

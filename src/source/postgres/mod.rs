@@ -6,7 +6,10 @@ mod checks;
 mod connection;
 mod decoder;
 mod describe;
+mod dialer;
 mod encoding;
+mod event;
+mod failure;
 mod handle;
 mod includes;
 mod kinds;
@@ -17,8 +20,11 @@ mod prefetch;
 mod publication;
 mod publish;
 mod reader;
+mod replication;
 mod slot;
 mod snapshot;
+mod timeline;
+mod verifier;
 
 use std::sync::Arc;
 

@@ -6,7 +6,8 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::Deserialize;
 
 use super::catalog::{Leaf, Server, Table};
-use super::connection::{Connection, Failure};
+use super::connection::Connection;
+use super::failure::Failure;
 use crate::error::PipelineError;
 use crate::redis::SILENCE_TIMEOUT;
 use crate::source::database::StorageVersion;

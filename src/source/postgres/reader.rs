@@ -6,8 +6,9 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::SimpleQueryRow;
 
 use super::catalog::Table;
-use super::connection::{Connection, Failure};
+use super::connection::Connection;
 use super::encoding::{Encoding, byte_literal};
+use super::failure::Failure;
 use super::snapshot;
 use super::snapshot::Transactions;
 use crate::error::PipelineError;

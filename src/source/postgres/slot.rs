@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use postgres_protocol::escape::escape_literal;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::connection::Connection;
-use crate::error::PipelineError;
+use super::connection::{Connection, within};
+use super::replication::Replication;
+use crate::error::{PipelineError, Reason};
 use crate::redis::SILENCE_TIMEOUT;
+use crate::secrets::Secrets;
 use crate::spec::Capture;
 
 /// A new slot waits for every transaction that is open on the server.
@@ -24,6 +26,15 @@ impl Names {
     pub fn of(capture: &Capture) -> Names {
         let or_own = |given: &Option<String>| given.clone().unwrap_or_else(|| Names::own(capture));
         Names { slot: or_own(&capture.slot), publication: or_own(&capture.publication) }
+    }
+
+    pub fn resolve(capture: &Capture, secrets: &Secrets) -> Result<Names, PipelineError> {
+        let Names { slot, publication } = Names::of(capture);
+        let slot = secrets.fill(&slot)?;
+        let wrong = |rule| {
+            PipelineError::new(Reason::BadSetting, format!("slot.name of the source {}: {rule}", capture.source))
+        };
+        crate::spec::check_slot_name(&slot).map(|()| Names { slot, publication }).map_err(wrong)
     }
 
     /// The hash tells apart the names that are alike once they are made fit for PostgreSQL.
@@ -42,6 +53,8 @@ pub struct Slot {
     /// Whether the server has dropped log that it still needed.
     pub is_lost: bool,
     pub is_active: bool,
+    /// Whether standbys may keep a copy of it. `None` before PostgreSQL 17.
+    pub fails_over: Option<bool>,
     confirmed: Option<u64>,
     pub retained_bytes: u64,
 }
@@ -60,7 +73,7 @@ impl Slots<'_> {
         let sql = "SELECT json_build_object(
             'is_suitable', (plugin = 'pgoutput' AND database = current_database()) IS TRUE,
             'is_lost', wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL,
-            'is_active', active, 'confirmed', confirmed_flush_lsn - '0/0',
+            'is_active', active, 'fails_over', to_jsonb(slot) -> 'failover', 'confirmed', confirmed_flush_lsn - '0/0',
             'retained_bytes', greatest(0, pg_current_wal_lsn() - restart_lsn))::text
             FROM pg_replication_slots slot WHERE slot_name = $1";
         self.0.ask(sql, &[&name])
@@ -73,6 +86,12 @@ impl Slots<'_> {
             SELECT pg_create_logical_replication_slot({name}, 'pgoutput')"
         );
         self.0.execute(&sql, CREATION_TIMEOUT + SILENCE_TIMEOUT).map_err(|failure| self.0.error_of(failure))
+    }
+
+    pub fn enable_failover(&self, name: &str) -> Result<(), PipelineError> {
+        let command = format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", escape_identifier(name));
+        let alter = async { Replication::open(self.0).await?.query(&command).await.map(drop) };
+        within(&self.0.runtime, SILENCE_TIMEOUT, alter).map_err(|failure| self.0.error_of(failure))
     }
 
     /// Skips all that the slot has not yet given.

@@ -1,8 +1,9 @@
 //! Asks which transactions a query can see, and where the log ends.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use pgwire_replication::Lsn;
+use tokio_postgres::types::PgLsn;
 
 use super::connection::Connection;
 use crate::error::{PipelineError, Reason};
@@ -16,7 +17,7 @@ fn parse(text: &str) -> Option<Snapshot> {
     let mut xids = snapshot.split([':', ',']).filter(|xid| !xid.is_empty()).map(|xid| xid.parse().ok());
     let (oldest_running, first_unseen) = (xids.next()??, xids.next()??);
     let visibility = Visibility::ById { oldest_running, first_unseen, running: xids.collect::<Option<_>>()? };
-    Some(Snapshot { visibility, end: Lsn::parse(lsn).ok()?.as_u64() })
+    Some(Snapshot { visibility, end: lsn.parse::<PgLsn>().ok()?.into() })
 }
 
 /// The server's transactions.
@@ -28,7 +29,9 @@ impl Transactions<'_> {
     }
 
     pub fn read_snapshot(&self, text: &str) -> Result<Snapshot, PipelineError> {
-        parse(text).ok_or_else(|| self.0.error(Reason::ServerRefuses, "its snapshot cannot be read"))
+        let snapshot = parse(text).ok_or_else(|| self.0.error(Reason::ServerRefuses, "its snapshot cannot be read"))?;
+        self.0.read_horizon.fetch_max(snapshot.end, Ordering::Relaxed);
+        Ok(snapshot)
     }
 
     /// Where the log ends once it has every commit so far. Those that did not wait for the disk get a second to reach it.

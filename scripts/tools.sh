@@ -131,6 +131,7 @@ why_no_node() {
 need_node() {
   local packages=()
   need etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl coredns helm openssl
+  need_apart argocd argocd-cli argocd
   has containerd || packages+=(containerd)
   has runc || packages+=(runc)
   has iptables || packages+=(iptables)

@@ -121,7 +121,7 @@ reasons! {
         "Check the server, the address and the certificates.";
     ServerRefuses: Pending, Transient, "A server is out of memory, read-only or loading, or a Cluster is down.",
         "The message quotes the server.";
-    NoJsonCommands: Pending, AfterFix, "A job writes JSON to a server without `JSON.MERGE`.",
+    NoJsonCommands: Pending, AfterFix, "A job writes JSON to a server without `JSON.SET`, or merges it on one without `JSON.MERGE`.",
         "Use Redis 8 or Kvrocks, or write hashes.";
     EvictionPolicy: Pending, AfterFix, "`state` may evict streams.", "Set its `maxmemory-policy` to `noeviction`.";
     ReplicaBehind: Pending, Transient, "With `wait_enabled`, no replica confirmed a batch.",

@@ -32,6 +32,15 @@ priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
 
+networkPolicy:
+  # Lets the operator reach only the API server and the processors.
+  enabled: false
+  apiServerPorts: [443, 6443]
+  # In these, and in watchNamespace, processors take connections only from the operator and from metricsFrom.
+  pipelineNamespaces: []
+  # Who may scrape metrics, as the peers of a NetworkPolicy, such as [{namespaceSelector: {matchLabels: {team: sre}}}].
+  metricsFrom: []
+
 # These two need the CRDs of the Prometheus Operator.
 podMonitor:
   enabled: false

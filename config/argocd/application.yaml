@@ -4,6 +4,8 @@ kind: Application
 metadata:
   name: shop-cache
   namespace: argocd
+  # Deleting the Application then deletes the pipeline too, which drops its slots.
+  finalizers: [resources-finalizer.argocd.argoproj.io]
 spec:
   project: default
   source:

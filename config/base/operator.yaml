@@ -36,6 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, create, patch, delete]
+  # When a processor ends, it looks whether that is because its namespace is being deleted.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -69,6 +73,10 @@ rules:
     resources: [leases]
     resourceNames: [rdi-operator]
     verbs: [get, patch]
+  # For warnings that must outlive a pipeline's namespace.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -110,8 +118,6 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -131,7 +137,7 @@ spec:
             - --image-pull-policy=IfNotPresent
             - --lease=rdi-operator
             - --release-timeout=60
-            - --listen=0.0.0.0:8080
+            - --listen=[::]:8080
             - --log-level=info
             - --log-format=json
           env:

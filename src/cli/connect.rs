@@ -36,10 +36,7 @@ impl<W: Write> Check<'_, W> {
         let state = StateStore::connect(pipeline, self.secrets);
         self.error(state.and_then(|mut state| state.streams().check_server(globs.iter().map(String::as_str))))?;
         for target in (0..spec.targets.len()).map(|index| FencedWriter::connect(spec, index, self.secrets, None)) {
-            let fit = |mut target: FencedWriter| {
-                if engine.writes_json_to(target.index) { target.require_json() } else { Ok(()) }
-            };
-            self.error(target.and_then(fit))?;
+            self.error(target.and_then(|mut target| target.require_commands(&engine)))?;
         }
         let mut fed = Some(Vec::new()).filter(|_| !spec.has_external_source());
         for (source, _) in spec.native_sources() {

@@ -19,6 +19,7 @@ mod problems;
 mod release;
 mod run;
 mod runtime;
+mod stop;
 mod test;
 mod validate;
 mod verify;
@@ -85,8 +86,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    // Our libraries bring in two providers, and rustls will not choose between them.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    crate::tls::given_roots::install_default_provider();
     let result = match Cli::parse().command {
         Command::Operator(args) => operator::run(args),
         Command::Run(args) => run::run(&args),

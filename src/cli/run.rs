@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::routing::get;
 use axum::{Json, Router};
@@ -10,16 +10,19 @@ use parking_lot::Mutex;
 use super::finding::Finding;
 use super::input::PipelineArgs;
 use super::runtime;
+use super::stop::Stop;
 use super::watched::{Next, Watched};
 use crate::command::release::release;
 use crate::monitoring;
 use crate::pipeline::{Config, Options, Share, Supervisor};
 use crate::secrets::Secrets;
-use crate::spec::Definition;
+use crate::spec::{Definition, ReclaimPolicy};
 use crate::status::Report;
 use crate::verify::BackgroundCheck;
 
 const RELEASE_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a terminating pod goes on trying to release its pipeline.
+const LAST_RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -43,6 +46,9 @@ pub(super) struct Args {
     /// Takes up valid changes of PATH while running
     #[arg(long, conflicts_with = "until_idle")]
     watch: bool,
+    /// Set by the operator, which then tells a terminating pod whether to release its pipeline
+    #[arg(long, env = "RDI_POD_UID", hide = true)]
+    pod_uid: Option<String>,
     #[command(flatten)]
     log: runtime::LogArgs,
 }
@@ -51,7 +57,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
     anyhow::ensure!(args.replicas_from_spec || args.replica < args.replicas, "--replica must be less than --replicas");
     args.log.start();
     runtime::block_on(async {
-        let mut termination = pin!(runtime::termination()?);
+        let termination = runtime::termination()?;
         let mut watched = Watched::new(&args.pipeline);
         let Some(definition) = watched.load()? else { return Ok(Finding::Wrong) };
         let options = Options {
@@ -66,37 +72,61 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
         if !args.until_idle {
             check.start(Arc::clone(&supervisor), args.pipeline.secrets())?;
         }
+        let (stop, pod_uid) = (Stop::default(), args.pod_uid.clone().filter(|_| args.listen.is_some()));
         if let Some(address) = args.listen {
-            serve(address, Arc::clone(&supervisor), check, Arc::clone(&release_report)).await?;
+            let routes =
+                pod_uid.iter().fold(Router::new(), |routes, uid| routes.route("/stop", stop.route(uid.clone())));
+            serve(address, routes, Arc::clone(&supervisor), check, Arc::clone(&release_report)).await?;
         }
+        let mut termination = pin!(async {
+            termination.await;
+            let is_retained =
+                supervisor.config().definition.pipeline.spec.reclaim_policy == Some(ReclaimPolicy::Retain);
+            pod_uid.is_some() && !is_retained && stop.wait_for_operator().await
+        });
         let running = Arc::clone(&supervisor);
         let mut result = tokio::task::spawn_blocking(move || running.wait());
-        let is_released = loop {
+        let end = loop {
             tokio::select! {
             result = &mut result => return Ok(finding(result?)),
-            () = &mut termination => break false,
+            release = &mut termination => break if release { End::ReleaseAndExit } else { End::Exit },
             next = watched.next(), if args.watch => match next {
             Next::Run(definition) => supervisor.reconfigure(args.config(*definition, &watched)),
-            Next::Release => break true,
+            Next::Release => break End::Release,
             },
             }
             tracing::info!("the configuration has changed");
         };
         supervisor.stop();
         match result.await? {
-            Ok(()) if is_released => {}
+            Ok(()) if end != End::Exit => tracing::info!("releasing the pipeline"),
             Ok(()) if args.until_idle => return Ok(finding(Err("it was stopped before all was written"))),
             result => return Ok(finding(result)),
         }
-        let releasing = keep_releasing(supervisor.config(), secrets, &release_report);
-        tokio::select! { result = releasing => result?, () = termination => {} }
+        let releaser = Releaser { config: supervisor.config(), secrets, report: &release_report };
+        let is_wanted_last = end == End::ReleaseAndExit
+            || tokio::select! { result = releaser.keep_trying(|_| false) => result.map(|_| false)?, release = termination => release };
+        if is_wanted_last {
+            let deadline = Instant::now() + LAST_RELEASE_TIMEOUT;
+            stop.answer(releaser.keep_trying(|report| report.is_released || Instant::now() > deadline).await?).await;
+        }
         Ok(Finding::Fine)
     })
+}
+
+#[derive(PartialEq)]
+enum End {
+    Exit,
+    /// The pipeline is being deleted, and the operator will stop the pod.
+    Release,
+    /// The namespace is being deleted.
+    ReleaseAndExit,
 }
 
 /// `release_report` takes the place of the workers' report once they have ended.
 async fn serve(
     address: SocketAddr,
+    routes: Router,
     supervisor: Arc<Supervisor>,
     check: BackgroundCheck,
     release_report: Arc<Mutex<Option<Report>>>,
@@ -108,18 +138,29 @@ async fn serve(
         report
     };
     let for_status = report.clone();
-    let routes = Router::new().route("/status", get(move || std::future::ready(Json(for_status()))));
+    let routes = routes.route("/status", get(move || std::future::ready(Json(for_status()))));
     monitoring::serve(address, routes, move || for_metrics.metrics().render(&report())).await
 }
 
-/// Goes on for ever, since another pod may still have been writing, or holding a slot, the last time.
-async fn keep_releasing(config: Arc<Config>, secrets: Secrets, report: &Mutex<Option<Report>>) -> anyhow::Result<()> {
-    tracing::info!("releasing the pipeline");
-    loop {
-        let (config, secrets) = (Arc::clone(&config), secrets.clone());
-        let result = tokio::task::spawn_blocking(move || release(&config.definition.pipeline, &secrets)).await?;
-        *report.lock() = Some(Report { is_released: result.is_ok(), error: result.err(), ..Report::default() });
-        tokio::time::sleep(RELEASE_INTERVAL).await;
+struct Releaser<'r> {
+    config: Arc<Config>,
+    secrets: Secrets,
+    report: &'r Mutex<Option<Report>>,
+}
+
+impl Releaser<'_> {
+    /// One success may not be enough, since another pod may still have been writing.
+    async fn keep_trying(&self, is_enough: impl Fn(&Report) -> bool) -> anyhow::Result<Report> {
+        loop {
+            let (config, secrets) = (Arc::clone(&self.config), self.secrets.clone());
+            let result = tokio::task::spawn_blocking(move || release(&config.definition.pipeline, &secrets)).await?;
+            let report = Report { is_released: result.is_ok(), error: result.err(), ..Report::default() };
+            *self.report.lock() = Some(report.clone());
+            if is_enough(&report) {
+                return Ok(report);
+            }
+            tokio::time::sleep(RELEASE_INTERVAL).await;
+        }
     }
 }
 

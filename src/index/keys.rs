@@ -1,28 +1,12 @@
 //! The names of one index's keys. Entries and records are spread over many small keys, which Redis stores compactly.
 
-use std::sync::LazyLock;
-
 use super::row::TableTag;
 
-use crate::redis::{SLOT_COUNT, slot_of};
+use crate::redis::{SLOT_COUNT, slot_of, tag_for};
 use crate::state::keys::Bucket;
 
 /// A Cluster's primaries lose data one by one, so the registry is kept in slots that are far apart.
 const REGISTRY_COPIES: u16 = 16;
-
-/// For each slot of a Cluster, the least number that leads there as a hash tag.
-static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
-    let (mut tags, mut lacking) = (vec![u32::MAX; SLOT_COUNT.into()], SLOT_COUNT);
-    for tag in 0.. {
-        let known = &mut tags[usize::from(slot_of(itoa::Buffer::new().format(tag).as_bytes()))];
-        lacking -= u16::from(*known == u32::MAX);
-        *known = tag.min(*known);
-        if lacking == 0 {
-            break;
-        }
-    }
-    tags
-});
 
 #[derive(Clone)]
 pub(super) struct IndexKeys {
@@ -39,9 +23,7 @@ impl IndexKeys {
     /// A hash from `table:<tag>` and `layout:<id>` to JSON, and its copies.
     pub fn registries(&self) -> Vec<String> {
         let copies = (1..REGISTRY_COPIES).filter(|_| self.is_on_cluster);
-        let copy = |number| {
-            format!("{}registry:{{{}}}", self.prefix, SLOT_TAGS[usize::from(number * (SLOT_COUNT / REGISTRY_COPIES))])
-        };
+        let copy = |number| format!("{}registry:{{{}}}", self.prefix, tag_for(number * (SLOT_COUNT / REGISTRY_COPIES)));
         std::iter::once(format!("{}registry", self.prefix)).chain(copies.map(copy)).collect()
     }
 
@@ -57,7 +39,7 @@ impl IndexKeys {
 
     /// A sorted set of the reverse records of one slot's keys. It is in that slot, so that a failover takes both back together.
     pub fn records(&self, slot: u16) -> String {
-        [&self.prefix, "{", itoa::Buffer::new().format(SLOT_TAGS[usize::from(slot)]), "}"].concat()
+        [&self.prefix, "{", itoa::Buffer::new().format(tag_for(slot)), "}"].concat()
     }
 
     pub fn records_of(&self, key: &str) -> String {

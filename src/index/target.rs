@@ -25,7 +25,7 @@ impl RowIndex {
     /// `prefix` starts the names of its keys.
     pub fn open(prefix: String, target: &mut Client, mut elsewhere: Option<Client>) -> Result<RowIndex, PipelineError> {
         let client = elsewhere.as_mut().unwrap_or(target);
-        let (keys, eviction) = (IndexKeys { prefix, is_on_cluster: client.is_cluster() }, Eviction::of(client)?);
+        let (keys, eviction) = (IndexKeys { prefix, is_on_cluster: client.is_sharded() }, Eviction::of(client)?);
         let registry = Store { client, keys: &keys }.load_registry()?;
         Ok(RowIndex { keys, registry, elsewhere, eviction, clock: 0 })
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::config::{Config, Manifest};
 use crate::engine;
-use crate::spec::{Declared, Definition, JobSpec, Json, PipelineSpec, Problems, Severity};
+use crate::spec::{Declared, Definition, JobSpec, Json, PipelineSpec, Problems, RemovedSource, Severity};
 
 /// The API server's limit for a ConfigMap is 1 MiB.
 const MAX_CONFIG_BYTES: usize = 1_040_000;
@@ -22,6 +22,8 @@ pub(super) struct Proposal {
     pub veto: Option<String>,
     /// Sources for the tables that have had a job of their own, as only the processors know.
     pub unrecorded: Vec<Json>,
+    /// The IDs of removed sources that the processors are done with.
+    pub released: Vec<String>,
 }
 
 pub(super) struct Accepted {
@@ -35,7 +37,7 @@ pub(super) struct Accepted {
 }
 
 pub(super) struct Running {
-    pub spec: PipelineSpec,
+    pub pipeline: Declared<PipelineSpec>,
     /// The [`Config`].
     pub text: String,
     /// Of the text, as a processor reports it.
@@ -93,7 +95,7 @@ pub(super) fn accept(proposal: &Proposal) -> Accepted {
     validation.accepted_generation = config.as_ref().map(|config| config.pipeline.generation());
     let running = config.map(|config| {
         let text = config.to_text();
-        Running { spec: Declared::from_manifest(&config.pipeline.0).spec, hash: crate::spec::short_hash(&text), text }
+        Running { pipeline: Declared::from_manifest(&config.pipeline.0), hash: crate::spec::short_hash(&text), text }
     });
     Accepted { running, pipeline: validation, jobs, oversize }
 }
@@ -167,7 +169,18 @@ fn choose_versions(pipeline: &Manifest, candidates: &mut [Candidate], proposal: 
         }
     }
     let former = former_sources(proposal, &config);
-    Config { pipeline: config.pipeline.with_former_sources(&former), ..config }
+    let removed = removed_sources(proposal, pipeline);
+    Config { pipeline: config.pipeline.with_former_sources(&former).with_removed_sources(&removed), ..config }
+}
+
+fn removed_sources(proposal: &Proposal, pipeline: &Manifest) -> Vec<RemovedSource> {
+    let Some(previous) = &proposal.previous else { return Vec::new() };
+    let [old, new] =
+        [&previous.pipeline, pipeline].map(|manifest| Declared::<PipelineSpec>::from_manifest(&manifest.0));
+    let is_retained = proposal.pipeline.0["spec"]["reclaimPolicy"] == "Retain";
+    let mut removed = RemovedSource::between(&old, &new);
+    removed.retain(|source| !is_retained && !proposal.released.contains(&source.id()));
+    removed
 }
 
 /// Kept here as well as in `state`, so that a flush does not let these tables pass to the `*` job.
@@ -225,6 +238,7 @@ mod tests {
                 previous,
                 veto: None,
                 unrecorded: Vec::new(),
+                released: Vec::new(),
             };
             Config::parse(&accept(&proposal).running.unwrap().text)
         };

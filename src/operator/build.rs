@@ -32,6 +32,10 @@ const TEMPLATE_ANNOTATION: &str = "rdi-operator.dev/template-hash";
 /// On a processor pod. Nothing reads it; that it changes makes the kubelet refresh the pod's volumes.
 pub(super) const RELOAD_ANNOTATION: &str = "rdi-operator.dev/reload";
 
+/// Each lists the ports that Istio's or Linkerd's sidecar leaves alone.
+const MESH_BYPASS_ANNOTATIONS: [&str; 2] =
+    ["traffic.sidecar.istio.io/excludeInboundPorts", "config.linkerd.io/skip-inbound-ports"];
+
 /// An object that a pipeline is to have.
 #[derive(Clone, PartialEq)]
 pub(super) enum Desired {
@@ -86,7 +90,7 @@ pub(super) fn is_suspended(pipeline: &Custom) -> bool {
 
 impl Builder<'_> {
     pub fn replicas(&self) -> u16 {
-        if is_suspended(self.pipeline) { 0 } else { self.running.spec.replicas.unwrap_or(1) }
+        if is_suspended(self.pipeline) { 0 } else { self.running.pipeline.spec.replicas.unwrap_or(1) }
     }
 
     /// The ConfigMap comes first, so that new pods find it.
@@ -150,12 +154,12 @@ impl Builder<'_> {
         }
     }
 
-    /// Nothing in it depends on the jobs, the sources or the number of replicas, so that those roll no pod.
+    /// Nothing in it depends on the jobs or the number of replicas, and of the sources only their Secrets, so that few edits roll a pod.
     fn processor_template(&self) -> PodTemplateSpec {
         let config_map =
             ConfigMapVolumeSource { name: processor_name(self.pipeline), ..ConfigMapVolumeSource::default() };
         let volume = Volume { name: CONFIG_VOLUME.to_owned(), config_map: Some(config_map), ..Volume::default() };
-        let args = ["run", "--watch", "--replicas-from-spec", &format!("--listen=0.0.0.0:{HTTP_PORT}")];
+        let args = ["run", "--watch", "--replicas-from-spec", &format!("--listen=[::]:{HTTP_PORT}")];
         let (mut spec, mut metadata) =
             (self.pods().spec("processor", &args, volume), self.pods().metadata(self.labels("processor")));
         let probe = |period_seconds, timeout_seconds| {
@@ -179,13 +183,23 @@ impl Builder<'_> {
             }]);
             (container.readiness_probe, container.liveness_probe) = (probe(2, 2), probe(20, 5));
         }
+        // The operator asks a pod by its address and in plain HTTP, which a mesh with strict mTLS would refuse.
+        for name in MESH_BYPASS_ANNOTATIONS {
+            let ports = metadata.annotations.get_or_insert_default().entry(name.to_owned()).or_default();
+            *ports = ports
+                .split(',')
+                .filter(|port| !port.is_empty())
+                .chain([HTTP_PORT.to_string().as_str()])
+                .collect::<Vec<_>>()
+                .join(",");
+        }
         let hash = short_hash(serde_json::json!([spec, metadata]).to_string());
         metadata.annotations.get_or_insert_default().insert(TEMPLATE_ANNOTATION.to_owned(), hash);
         PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) }
     }
 
     fn pods(&self) -> PodBuilder<'_> {
-        PodBuilder { pipeline: &self.running.spec, options: self.options }
+        PodBuilder { pipeline: &self.running.pipeline, options: self.options }
     }
 
     fn metadata(&self, name: String, component: &str) -> ObjectMeta {

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::custom::Custom;
 use crate::spec::{
-    API_VERSION, BACKFILL_ANNOTATION, Declared, FORMER_ANNOTATION, JobSpec, Json, RESERVED_ANNOTATION,
-    VERIFY_ANNOTATION, short_hash,
+    API_VERSION, BACKFILL_ANNOTATION, Declared, FORMER_ANNOTATION, JobSpec, Json, REMOVED_ANNOTATION,
+    RESERVED_ANNOTATION, RemovedSource, VERIFY_ANNOTATION, short_hash,
 };
 
 const SHAPE_ANNOTATION: &str = "rdi-operator.dev/shape";
@@ -98,6 +98,13 @@ impl Manifest {
     pub fn with_former_sources(mut self, sources: &[Json]) -> Manifest {
         if !sources.is_empty() || self.annotation(FORMER_ANNOTATION).is_some() {
             self.annotate(FORMER_ANNOTATION, &Json::from(sources).to_string());
+        }
+        self
+    }
+
+    pub fn with_removed_sources(mut self, sources: &[RemovedSource]) -> Manifest {
+        if !sources.is_empty() || self.annotation(REMOVED_ANNOTATION).is_some() {
+            self.annotate(REMOVED_ANNOTATION, &json!(sources).to_string());
         }
         self
     }

@@ -21,4 +21,6 @@ pub(super) struct Context {
     /// When it began to lead.
     pub started: Timestamp,
     pub plans: Plans,
+    /// By a pipeline's UID, how its release went when its namespace's deletion ended its pods.
+    pub early_releases: parking_lot::Mutex<std::collections::HashMap<String, Result<(), String>>>,
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::controller::{Action, Config as ControllerConfig, Controller};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -20,6 +21,7 @@ use super::options::Options;
 use super::plan::Plans;
 use super::publish::Publisher;
 use super::reconcile::{self, POLL_INTERVAL};
+use super::shutdown;
 use crate::spec::{JOB_KIND, PIPELINE_KIND};
 
 /// Objects that are applied together are taken up together.
@@ -53,6 +55,13 @@ pub(super) async fn run(client: Client, options: Options, metrics: Arc<Metrics>)
     });
     let job_events = job_events.inspect_ok(move |job| drop(to_jobs.unbounded_send(cache::job_ref(job))));
 
+    let (to_stop, terminating_pods) = futures::channel::mpsc::unbounded();
+    let pod_events = pod_events.inspect_ok(move |pod: &Pod| {
+        if pod.metadata.deletion_timestamp.is_some() {
+            let _ = to_stop.unbounded_send(pod.clone());
+        }
+    });
+
     let (publisher, observer) = (Publisher::new(client.clone()), Observer::new());
     let context = Arc::new(Context {
         client,
@@ -63,6 +72,7 @@ pub(super) async fn run(client: Client, options: Options, metrics: Arc<Metrics>)
         metrics,
         started: Timestamp::now(),
         plans: Plans::default(),
+        early_releases: Default::default(),
     });
     let config = ControllerConfig::default().debounce(DEBOUNCE).concurrency(CONCURRENT_PIPELINES);
     let pipelines = Controller::for_stream_with(pipeline_events, cache.pipelines, resource(PIPELINE_KIND))
@@ -75,13 +85,14 @@ pub(super) async fn run(client: Client, options: Options, metrics: Arc<Metrics>)
     let jobs = Controller::for_stream_with(stream::pending(), cache.jobs, resource(JOB_KIND))
         .reconcile_on(job_triggers)
         .with_config(config)
-        .run(|job, context| measured(JOB_KIND, job, context), retry, context);
+        .run(|job, context| measured(JOB_KIND, job, context), retry, Arc::clone(&context));
+    let stops = terminating_pods.for_each_concurrent(None, async |pod| shutdown::stop_processor(&context, &pod).await);
     let log = async |result| {
         if let Err(kube::runtime::controller::Error::QueueError(error)) = result {
             tracing::warn!("cannot watch: {error}");
         }
     };
-    stream::select(pipelines, jobs).for_each(log).await;
+    futures::join!(stream::select(pipelines, jobs).for_each(log), stops);
 }
 
 fn built_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(

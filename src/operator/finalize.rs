@@ -7,7 +7,6 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use kube::runtime::events::EventType;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -16,19 +15,21 @@ use super::accept::{Accepted, Running};
 use super::apply::{annotate, unless_gone};
 use super::build::{self, Builder, FIELD_MANAGER, RELEASE_ANNOTATION};
 use super::cache::resource;
-use super::config::Manifest;
 use super::context::Context;
 use super::custom::Custom;
 use super::health;
-use crate::error::Reason;
 use crate::source::postgres::Names;
-use crate::spec::{Declared, Family, PIPELINE_KIND, PipelineSpec};
+use crate::spec::{PIPELINE_KIND, RemovedSource};
 
 const FINALIZER: &str = "rdi-operator.dev/release";
 
 /// Read from the newest generation, so that setting it always frees a deletion that is waiting.
 fn retains(pipeline: &Custom) -> bool {
     pipeline.data["spec"]["reclaimPolicy"] == "Retain"
+}
+
+pub(super) fn is_to_be_released(pipeline: &Custom) -> bool {
+    !retains(pipeline) && pipeline.finalizers().iter().any(|name| name == FINALIZER)
 }
 
 /// Adds the finalizer before any pod can have made a key.
@@ -80,26 +81,29 @@ pub(super) async fn finalize(
     if matches!(release, Release::Underway) {
         return Ok(false);
     }
-    set_finalizer(context, pipeline, false).await?;
-    if let Some(pod) = &deletion.release_pod {
-        unless_gone(deletion.pods.delete(&pod.name_any(), &DeleteParams::default()).await)?;
-    }
     if let (Release::Failed(cause), Some(running)) = (release, running) {
         let message = format!("{} may be left, and `rdi release` removes them: {cause}", leftovers(pipeline, running));
-        context
-            .publisher
-            .announce(pipeline, PIPELINE_KIND, EventType::Warning, Reason::ReleaseFailed.name(), &message)
-            .await;
+        context.publisher.warn_of_leftovers(pipeline, &message).await;
+    }
+    set_finalizer(context, pipeline, false).await?;
+    context.early_releases.lock().remove(&pipeline.uid().unwrap_or_default());
+    if let Some(pod) = &deletion.release_pod {
+        unless_gone(deletion.pods.delete(&pod.name_any(), &DeleteParams::default()).await)?;
     }
     Ok(true)
 }
 
 fn leftovers(pipeline: &Custom, running: &Running) -> String {
-    let declared = Declared::<PipelineSpec>::from_manifest(&Manifest::of(pipeline, PIPELINE_KIND).0);
-    let declared = Declared { spec: running.spec.clone(), ..declared };
-    let postgres = running.spec.native_sources().filter(|(_, source)| source.family() == Some(Family::Postgres));
-    let slots = postgres.filter_map(|(source, _)| Some(Names::of(&declared.capture_of(source)?).slot));
-    slots
+    let declared = &running.pipeline;
+    // A name with a reference is known only from the status.
+    let reported = |name: &str| {
+        let source = pipeline.data["status"]["sources"].as_array()?.iter().find(|source| source["name"] == name)?;
+        source["slot"].as_str().map(str::to_owned)
+    };
+    let written = |source: &RemovedSource| Names::of(&source.capture(declared)).slot;
+    RemovedSource::all_of(declared)
+        .map(|source| reported(&source.name).unwrap_or_else(|| written(&source)))
+        .chain(declared.removed_sources().iter().map(written))
         .map(|slot| format!("the replication slot {slot}, which makes its database keep WAL, and "))
         .collect::<String>()
         + "the pipeline's rdi: keys"
@@ -142,6 +146,10 @@ impl<'d> Deletion<'d> {
     }
 
     async fn advance(&self, running: &Running) -> Result<Release, kube::Error> {
+        let early = self.context.early_releases.lock().get(&self.pipeline.uid().unwrap_or_default()).cloned();
+        if let Some(result) = early.filter(|_| self.processors.is_empty() || self.is_late) {
+            return Ok(result.map_or_else(Release::Failed, |()| Release::Done));
+        }
         let seen = self.context.observer.observe(self.processors.clone()).await;
         let reports: Option<Vec<_>> = seen.iter().map(|seen| seen.report.as_deref()).collect();
         let reports = reports.filter(|reports| !reports.is_empty() && self.stateful_set.is_some());

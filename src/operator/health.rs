@@ -76,6 +76,9 @@ fn error_of_pod(SeenPod { pod, report }: &SeenPod, now: Timestamp) -> Option<Pip
             (Reason::OutOfMemory, format!("the pod {name} ran out of memory; raise spec.pod.resources.limits.memory"))
         }
         (Some(failure), ..) => (Reason::Crashing, format!("the pod {name} {}", describe(failure))),
+        _ if let Some(why) = error_of_init_containers(pod) => {
+            (why.reason, format!("in the pod {name}, {}", why.message))
+        }
         (_, Some(condition), _) => (
             Reason::Unschedulable,
             format!("no node can run the pod {name}: {}", condition.message.as_deref().unwrap_or_default()),
@@ -96,6 +99,23 @@ fn error_of_pod(SeenPod { pod, report }: &SeenPod, now: Timestamp) -> Option<Pip
         }
     };
     Some(PipelineError::new(reason, message))
+}
+
+fn error_of_init_containers(pod: &Pod) -> Option<PipelineError> {
+    pod.status.as_ref()?.init_container_statuses.iter().flatten().find_map(|container| {
+        let (name, waiting) = (&container.name, container.state.as_ref()?.waiting.as_ref()?);
+        Some(match waiting.reason.as_deref()? {
+            why if IMAGE_ERRORS.contains(&why) => PipelineError::new(
+                Reason::ImagePullFailed,
+                format!("the container {name} cannot get its image {}", container.image),
+            ),
+            why if why == "CrashLoopBackOff" || START_ERRORS.contains(&why) => PipelineError::new(
+                Reason::Crashing,
+                format!("the container {name} does not run: {why}; its log and the pod's Events say why"),
+            ),
+            _ => return None,
+        })
+    })
 }
 
 fn container_of(pod: &Pod) -> Option<&ContainerStatus> {

@@ -19,11 +19,17 @@ impl Lease {
     pub async fn create(mut config: Config, name: &str, holder: &str) -> anyhow::Result<Lease> {
         let (namespace, timeout) = (config.default_namespace.clone(), Some(REQUEST_TIMEOUT));
         (config.connect_timeout, config.read_timeout) = (timeout, timeout);
-        let lease = LeaseManagerBuilder::new(Client::try_from(config)?, name).with_namespace(namespace);
         // A pod that restarts must not take itself for the holder that it was.
-        let lease = lease.with_identity(format!("{holder}_{}", uuid::Uuid::new_v4().simple()));
-        let lease = lease.with_duration(LEASE_SECONDS).with_grace(RENEW_AHEAD_SECONDS);
-        lease.build().await.map(Lease).context("cannot create the Lease")
+        let (client, identity) = (Client::try_from(config)?, format!("{holder}_{}", uuid::Uuid::new_v4().simple()));
+        loop {
+            let lease =
+                LeaseManagerBuilder::new(client.clone(), name).with_namespace(&namespace).with_identity(&identity);
+            match lease.with_duration(LEASE_SECONDS).with_grace(RENEW_AHEAD_SECONDS).build().await {
+                Ok(lease) => return Ok(Lease(lease)),
+                Err(error) => tracing::warn!("cannot create the Lease, and will try again: {error}"),
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
     }
 
     /// Waits for the lease, and does the work until the lease is lost or cannot be renewed. The library's own `watch`

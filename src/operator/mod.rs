@@ -13,12 +13,14 @@ mod findings;
 mod health;
 mod lease;
 mod metrics;
+mod mounts;
 mod observe;
 mod options;
 mod plan;
 mod pod;
 mod publish;
 mod reconcile;
+mod shutdown;
 mod status;
 
 use std::sync::Arc;
@@ -45,7 +47,11 @@ pub async fn run(options: Options, termination: impl Future<Output = ()>) -> any
         tokio::select! { () = lead() => {}, () = termination => {} }
         return Ok(());
     };
-    let lease = Lease::create(config, lease, &options.lease_holder).await?;
+    let mut termination = std::pin::pin!(termination);
+    let lease = tokio::select! {
+        lease = Lease::create(config, lease, &options.lease_holder) => lease?,
+        () = &mut termination => return Ok(()),
+    };
     let terms = async {
         loop {
             lease.serve_term(lead(), || metrics.step_down()).await;

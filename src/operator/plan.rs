@@ -25,6 +25,8 @@ pub(super) struct Plan {
     pub is_vetoed: bool,
     /// See [`Proposal::unrecorded`](super::accept::Proposal).
     pub unrecorded: Vec<Json>,
+    /// See [`Proposal::released`](super::accept::Proposal).
+    pub released: Vec<String>,
     pub made: Timestamp,
     /// When the pipeline was last changed, or had all its pods.
     pub stable_since: Timestamp,

@@ -4,31 +4,34 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource, EnvVar,
-    EnvVarSource, LocalObjectReference, ObjectFieldSelector, PodSecurityContext, PodSpec, ProjectedVolumeSource,
-    ResourceRequirements, SeccompProfile, SecretProjection, SecurityContext, Volume, VolumeMount, VolumeProjection,
+    EnvVarSource, LocalObjectReference, ObjectFieldSelector, PodSpec, ResourceRequirements, SeccompProfile,
+    SecurityContext, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use super::mounts::SecretMounts;
 use super::options::Options;
-use crate::spec::{CONFIG_MOUNT, PipelineSpec, RELEASE_FILE, SECRETS_MOUNT};
+use crate::spec::{
+    CONFIG_MOUNT, Declared, NAMED_SECRETS_MOUNT, OWN_VOLUME_PREFIX, PipelineSpec, RELEASE_FILE, SECRETS_MOUNT,
+    short_hash,
+};
 
 /// On a processor pod: tells it to stop, and to remove what its pipeline has made.
 pub(super) const RELEASE_ANNOTATION: &str = "rdi-operator.dev/release";
-pub(super) const CONFIG_VOLUME: &str = "config";
+pub(super) const CONFIG_VOLUME: &str = "rdi-config";
 /// Where SQLite looks first for a place for temporary files, which `rdi verify` and some backfills fill.
 const SCRATCH_MOUNT: &str = "/var/tmp";
-const NOBODY: i64 = 65532;
 
 pub(super) struct PodBuilder<'b> {
-    pub pipeline: &'b PipelineSpec,
+    pub pipeline: &'b Declared<PipelineSpec>,
     pub options: &'b Options,
 }
 
 impl PodBuilder<'_> {
     /// `own_labels` win over the user's.
     pub fn metadata(&self, own_labels: BTreeMap<String, String>) -> ObjectMeta {
-        let settings = self.pipeline.pod.clone().unwrap_or_default();
+        let settings = self.pipeline.spec.pod.clone().unwrap_or_default();
         ObjectMeta {
             labels: Some(settings.labels.into_iter().chain(own_labels).collect()),
             annotations: Some(settings.annotations),
@@ -37,17 +40,24 @@ impl PodBuilder<'_> {
     }
 
     pub fn spec(&self, container: &str, args: &[&str], config: Volume) -> PodSpec {
-        let settings = self.pipeline.pod.clone().unwrap_or_default();
-        let (volumes, mounts) = self.volumes(config).into_iter().unzip();
-        let security_context = PodSecurityContext {
-            run_as_non_root: Some(true),
-            run_as_user: Some(NOBODY),
-            run_as_group: Some(NOBODY),
-            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None }),
-            ..PodSecurityContext::default()
-        };
+        let settings = self.pipeline.spec.pod.clone().unwrap_or_default();
+        let (mut volumes, mut mounts): (Vec<_>, Vec<_>) = self.volumes(config).unzip();
+        volumes.extend(settings.volumes);
+        mounts.extend(settings.volume_mounts);
+        // No user is named, so that OpenShift can assign one. Elsewhere the image's applies.
+        let mut security_context = settings.security_context.unwrap_or_default();
+        security_context.run_as_non_root.get_or_insert(true);
+        security_context
+            .seccomp_profile
+            .get_or_insert(SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None });
+        let mut init_containers = settings.init_containers;
+        init_containers.iter_mut().for_each(|container| restrict(container.security_context.get_or_insert_default()));
         PodSpec {
-            automount_service_account_token: Some(false),
+            // An account that is named decides for itself, since a sidecar may need its token.
+            automount_service_account_token: settings.service_account_name.is_none().then_some(false),
+            service_account_name: settings.service_account_name,
+            topology_spread_constraints: settings.topology_spread_constraints,
+            init_containers: Some(init_containers).filter(|containers| !containers.is_empty()),
             enable_service_links: Some(false),
             security_context: Some(security_context),
             image_pull_secrets: Some(
@@ -73,26 +83,24 @@ impl PodBuilder<'_> {
             value: Some(value.clone()),
             value_from: None,
         });
-        let index = EnvVarSource {
-            field_ref: field("metadata.labels['apps.kubernetes.io/pod-index']"),
-            ..EnvVarSource::default()
-        };
-        let security_context = SecurityContext {
-            allow_privilege_escalation: Some(false),
-            read_only_root_filesystem: Some(true),
-            capabilities: Some(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None }),
-            ..SecurityContext::default()
-        };
+        let of_pod =
+            [("RDI_REPLICA", "metadata.labels['apps.kubernetes.io/pod-index']"), ("RDI_POD_UID", "metadata.uid")].map(
+                |(name, path)| {
+                    let source = EnvVarSource { field_ref: field(path), ..EnvVarSource::default() };
+                    EnvVar { name: name.to_owned(), value: None, value_from: Some(source) }
+                },
+            );
+        let given = self.pipeline.spec.pod.iter().flat_map(|pod| &pod.env);
+        let own = log_settings.chain(of_pod).filter(|own| given.clone().all(|variable| variable.name != own.name));
+        let mut security_context =
+            SecurityContext { read_only_root_filesystem: Some(true), ..SecurityContext::default() };
+        restrict(&mut security_context);
         Container {
             name: name.to_owned(),
             image: Some(self.options.image.clone()),
             image_pull_policy: Some(self.options.image_pull_policy.clone()),
             args: Some(args.iter().map(ToString::to_string).collect()),
-            env: Some(
-                log_settings
-                    .chain([EnvVar { name: "RDI_REPLICA".to_owned(), value: None, value_from: Some(index) }])
-                    .collect(),
-            ),
+            env: Some(own.chain(given.clone().cloned()).collect()),
             resources: Some(self.resources()),
             security_context: Some(security_context),
             termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
@@ -101,7 +109,7 @@ impl PodBuilder<'_> {
     }
 
     fn resources(&self) -> ResourceRequirements {
-        let (requests, limits) = match self.pipeline.pod.as_ref().and_then(|pod| pod.resources.as_ref()) {
+        let (requests, limits) = match self.pipeline.spec.pod.as_ref().and_then(|pod| pod.resources.as_ref()) {
             Some(given) => (quantities(&given.requests), quantities(&given.limits)),
             // The limit has room for the largest event, in its costliest shape.
             None => (quantities([("cpu", "50m"), ("memory", "64Mi")]), quantities([("memory", "1Gi")])),
@@ -109,38 +117,37 @@ impl PodBuilder<'_> {
         ResourceRequirements { requests, limits, claims: None }
     }
 
-    fn volumes(&self, config: Volume) -> [(Volume, VolumeMount); 5] {
-        // Optional, so that a pod starts without one and can say which key it lacks.
-        let secret = |name: &String| VolumeProjection {
-            secret: Some(SecretProjection { name: name.clone(), optional: Some(true), items: None }),
-            ..VolumeProjection::default()
-        };
-        let secrets = ProjectedVolumeSource {
-            sources: Some(self.pipeline.secrets.iter().map(secret).collect()),
-            ..ProjectedVolumeSource::default()
-        };
+    fn volumes(&self, config: Volume) -> impl Iterator<Item = (Volume, VolumeMount)> {
+        let secrets = SecretMounts::of(self.pipeline);
         let in_memory =
             EmptyDirVolumeSource { medium: Some("Memory".to_owned()), size_limit: Some(Quantity("16Mi".to_owned())) };
-        let named = |name: &str| Volume { name: name.to_owned(), ..Volume::default() };
+        let named = |name: &str| Volume { name: format!("{OWN_VOLUME_PREFIX}{name}"), ..Volume::default() };
         let (release_folder, release_file) = RELEASE_FILE.rsplit_once('/').unwrap_or_default();
         let volumes = [
             (config, CONFIG_MOUNT),
-            (Volume { projected: Some(secrets), ..named("secrets") }, SECRETS_MOUNT),
-            (annotation_volume("pod", release_file, RELEASE_ANNOTATION), release_folder),
+            (Volume { projected: Some(secrets.merged()), ..named("secrets") }, SECRETS_MOUNT),
+            (annotation_volume(&named("pod").name, release_file, RELEASE_ANNOTATION), release_folder),
             (Volume { empty_dir: Some(in_memory), ..named("certificates") }, "/tmp"),
             (Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..named("scratch") }, SCRATCH_MOUNT),
         ];
-        volumes.map(|(volume, path)| {
+        let mut volumes = Vec::from(volumes.map(|(volume, path)| (volume, path.to_owned())));
+        for (secret, source) in secrets.each() {
+            let volume = Volume { projected: Some(source), ..named(&format!("secret-{}", short_hash(secret))) };
+            volumes.push((volume, format!("{NAMED_SECRETS_MOUNT}/{secret}")));
+        }
+        volumes.into_iter().map(|(volume, path)| {
             let read_only = volume.empty_dir.is_none().then_some(true);
-            let mount = VolumeMount {
-                name: volume.name.clone(),
-                mount_path: path.to_owned(),
-                read_only,
-                ..VolumeMount::default()
-            };
+            let mount =
+                VolumeMount { name: volume.name.clone(), mount_path: path, read_only, ..VolumeMount::default() };
             (volume, mount)
         })
     }
+}
+
+/// Fills in what the `restricted` Pod Security level asks of each container.
+fn restrict(context: &mut SecurityContext) {
+    context.allow_privilege_escalation.get_or_insert(false);
+    context.capabilities.get_or_insert(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None });
 }
 
 /// A volume with one file, which holds the value of one of the pod's annotations.

@@ -136,10 +136,33 @@ impl Publisher {
         Ok(())
     }
 
+    /// The pipeline's namespace may be going too, so the operator's own gets the Event as well.
+    pub async fn warn_of_leftovers(&self, pipeline: &Custom, message: &str) {
+        let (reason, namespace) = (Reason::ReleaseFailed.name(), pipeline.namespace().unwrap_or_default());
+        tracing::warn!(kind = PIPELINE_KIND, namespace, name = pipeline.name_any(), reason, "{message}");
+        self.record(pipeline, PIPELINE_KIND, EventType::Warning, reason, message).await;
+        if namespace != self.client.default_namespace() {
+            let mut at_home = pipeline.clone();
+            at_home.metadata.namespace = Some(self.client.default_namespace().to_owned());
+            self.record(
+                &at_home,
+                PIPELINE_KIND,
+                EventType::Warning,
+                reason,
+                &format!("in the namespace {namespace}, {message}"),
+            )
+            .await;
+        }
+    }
+
+    async fn announce(&self, object: &Custom, kind: &str, type_: EventType, reason: &str, message: &str) {
+        tracing::info!(kind, namespace = object.namespace(), name = object.name_any(), reason, "{message}");
+        self.record(object, kind, type_, reason, message).await;
+    }
+
     /// An Event is a courtesy, so one that cannot be written is only logged.
-    pub async fn announce(&self, object: &Custom, kind: &str, type_: EventType, reason: &str, message: &str) {
+    async fn record(&self, object: &Custom, kind: &str, type_: EventType, reason: &str, message: &str) {
         let (name, namespace) = (object.name_any(), object.namespace());
-        tracing::info!(kind, namespace, name, reason, "{message}");
         let note = Some(clipped(message, MAX_NOTE_BYTES).to_owned());
         // The recorder folds Events of one reason and action into a series, which keeps the first one's note.
         let action = format!("Reconcile{}", uuid::Uuid::new_v4().as_fields().0);

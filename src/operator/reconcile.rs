@@ -105,6 +105,16 @@ async fn run(
     let reports: Vec<_> = seen.iter().filter_map(|seen| seen.report.clone()).collect();
     let unrecorded = reports.iter().flat_map(|report| report.sources.values()).flat_map(|source| &source.unrecorded);
     plan.unrecorded = unrecorded.map(|selector| serde_json::json!(selector)).collect();
+    // A report of an older configuration may be about an earlier removal of the same source.
+    let current = reports.iter().filter(|report| report.config_hash == running.hash);
+    for (id, removal) in current.flat_map(|report| &report.removed_sources) {
+        if removal.has_ended && running.pipeline.removed_sources().iter().any(|source| source.id() == *id) {
+            plan.released.push(id.clone());
+            if let Some(warning) = &removal.warning {
+                context.publisher.warn_of_leftovers(pipeline, warning).await;
+            }
+        }
+    }
     Ok(Observed { error: refusal.or_else(|| health::error_of(&seen, &builder, plan.stable_since, now)), reports })
 }
 
@@ -115,8 +125,11 @@ async fn plan(context: &Context, pipeline: &Custom, jobs: &[Arc<Custom>]) -> Res
         (Inputs::of(pipeline, jobs, &strays), context.plans.lock().get(&uid).cloned(), Timestamp::now());
     let (made, stable_since) =
         last.as_ref().filter(|last| last.inputs == inputs).map_or((now, now), |last| (last.made, last.stable_since));
+    let released = last.as_ref().map(|last| last.released.clone()).unwrap_or_default();
     let (previous, applied, unrecorded) = match last {
-        Some(last) if last.inputs == inputs && !last.is_vetoed && last.unrecorded.is_empty() => return Ok(last),
+        Some(last) if last.inputs == inputs && !last.is_vetoed && last.unrecorded.is_empty() && released.is_empty() => {
+            return Ok(last);
+        }
         Some(last) => {
             (last.accepted.running.as_ref().map(|running| running.text.clone()), last.applied, last.unrecorded)
         }
@@ -133,6 +146,7 @@ async fn plan(context: &Context, pipeline: &Custom, jobs: &[Arc<Custom>]) -> Res
         previous: previous.as_deref().and_then(Config::parse).filter(|config| config.pipeline.uid() == uid),
         veto: None,
         unrecorded,
+        released,
     };
     let mut accepted = accept(&proposal);
     let known_pod = proposal.previous.as_ref().map_or(&Json::Null, |config| &config.pipeline.0["spec"]["pod"]);
@@ -148,6 +162,7 @@ async fn plan(context: &Context, pipeline: &Custom, jobs: &[Arc<Custom>]) -> Res
         applied,
         is_vetoed: proposal.veto.is_some(),
         unrecorded: Vec::new(),
+        released: Vec::new(),
         made,
         stable_since,
     };

@@ -142,20 +142,20 @@ impl Situation<'_> {
         let reports: Vec<_> = self.reports.iter().flat_map(|report| report.jobs.values()).collect();
         let is_counted = self.reports.iter().any(|report| report.has_counts);
         let sources: Vec<_> = self.reports.iter().flat_map(|report| &report.sources).collect();
+        let removals = self.reports.iter().flat_map(|report| report.removed_sources.values());
+        let of_pipeline: BTreeSet<_> = self.reports.iter().flat_map(|report| &report.warnings).collect();
         let degraded = all_parked(&streams).or(stuck).or_else(|| self.damage(&streams, &reports));
         let findings = Findings {
             validation,
             obstacle,
             degraded: Some(degraded).filter(|degraded| is_counted || degraded.is_some()),
             lag: self.lag(&streams, source_error.as_ref()).filter(|_| is_counted),
-            warnings: (self
-                .reports
-                .iter()
-                .flat_map(|report| report.warnings.clone())
-                .collect::<BTreeSet<_>>()
-                .into_iter())
-            .chain(sources.iter().flat_map(|(_, source)| source.warnings.clone()))
-            .collect(),
+            warnings: removals
+                .filter_map(|removal| removal.warning.as_ref())
+                .chain(of_pipeline)
+                .chain(sources.iter().flat_map(|(_, source)| &source.warnings))
+                .cloned()
+                .collect(),
             backfill: backfill_percent(&streams),
         };
         let sources = sources.iter().map(|(name, source)| SourceStatus {
@@ -190,7 +190,7 @@ impl Situation<'_> {
     }
 
     fn has_external_source(&self) -> bool {
-        self.accepted.running.as_ref().is_some_and(|running| running.spec.has_external_source())
+        self.accepted.running.as_ref().is_some_and(|running| running.pipeline.spec.has_external_source())
     }
 
     /// Why valid objects are not handed to the processors.
@@ -209,7 +209,8 @@ impl Situation<'_> {
     }
 
     fn halted(&self, source_error: Option<PipelineError>) -> Option<PipelineError> {
-        let is_at_zero = self.accepted.running.as_ref().is_some_and(|running| running.spec.replicas == Some(0));
+        let is_at_zero =
+            self.accepted.running.as_ref().is_some_and(|running| running.pipeline.spec.replicas == Some(0));
         let suspended = || {
             PipelineError::new(
                 Reason::Suspended,
@@ -225,7 +226,7 @@ impl Situation<'_> {
 
     /// Why Redis may differ from the database, although changes flow. No count is given, since it changes too often.
     fn damage(&self, streams: &[&StreamReport], reports: &[&JobReport]) -> Option<PipelineError> {
-        let processors = self.accepted.running.as_ref().and_then(|running| running.spec.processors.as_ref());
+        let processors = self.accepted.running.as_ref().and_then(|running| running.pipeline.spec.processors.as_ref());
         let only_counts = processors.is_some_and(|processors| processors.error_handling == Some(ErrorHandling::Ignore));
         if let Some(missing) = streams.iter().flat_map(|stream| &stream.missing_columns).next() {
             Some(PipelineError::new(Reason::ColumnMissing, missing))

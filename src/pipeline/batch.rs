@@ -100,10 +100,7 @@ impl BatchProcessor {
                 _ => {}
             }
         }
-        self.writers
-            .iter_mut()
-            .filter(|writer| engine.writes_json_to(writer.index))
-            .try_for_each(FencedWriter::require_json)
+        self.writers.iter_mut().try_for_each(|writer| writer.require_commands(engine))
     }
 
     pub fn add_target(&mut self, connector: &TargetConnector, target: usize) -> Result<(), PipelineError> {

@@ -9,6 +9,7 @@ mod idle;
 mod pending;
 mod queueing;
 mod reclaim;
+mod removed;
 mod session;
 mod streams;
 mod supervisor;

@@ -9,6 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use super::config::{Config, Options};
 use super::context::WorkerContext;
 use super::database::DatabaseConnector;
+use super::removed::RemovedSources;
 use super::streams::StreamConnector;
 use super::worker;
 use super::worker_status::{WorkerStatus, empty_report};
@@ -22,6 +23,7 @@ pub struct Supervisor {
     options: Options,
     metrics: Arc<Metrics>,
     shared: Arc<Shared>,
+    removed_sources: RemovedSources,
 }
 
 /// What a worker shows of a database that it follows with no error.
@@ -51,10 +53,16 @@ impl Supervisor {
     pub fn start(config: Config, options: Options) -> Supervisor {
         let (metrics, config) = (Arc::new(Metrics::new(&config.definition.pipeline.name)), Arc::new(config));
         options.secrets.conflicts(&config.definition.pipeline).iter().for_each(|warning| tracing::warn!("{warning}"));
-        let (workers, threads) = Default::default();
+        let ((workers, threads), removed_sources) =
+            (Default::default(), RemovedSources::start(Arc::clone(&config), &options.secrets));
         let running =
             Running { config, workers, threads, live_threads: 0, first_error: None, is_stopped: false }.into();
-        let supervisor = Supervisor { options, metrics, shared: Shared { running, has_ended: Condvar::new() }.into() };
+        let supervisor = Supervisor {
+            options,
+            metrics,
+            shared: Shared { running, has_ended: Condvar::new() }.into(),
+            removed_sources,
+        };
         supervisor.replace_workers(&mut supervisor.shared.running.lock());
         supervisor
     }
@@ -74,6 +82,7 @@ impl Supervisor {
     pub fn reconfigure(&self, config: Config) {
         let (config, mut running) = (Arc::new(config), self.shared.running.lock());
         let old = std::mem::replace(&mut running.config, Arc::clone(&config));
+        self.removed_sources.reconfigure(Arc::clone(&config));
         if config.differs_only_in_jobs(&old) {
             running.workers.iter().for_each(|worker| worker.reconfigure(Arc::clone(&config)));
         } else if !running.is_stopped {
@@ -92,6 +101,7 @@ impl Supervisor {
     pub fn report(&self) -> Report {
         let running = self.shared.running.lock();
         let mut report = empty_report(&running.config);
+        self.removed_sources.add_to(&mut report);
         report.warnings = self.options.secrets.conflicts(&running.config.definition.pipeline);
         running.workers.iter().for_each(|worker| worker.status.lock().add_to(&mut report, &running.config));
         report

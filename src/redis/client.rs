@@ -1,4 +1,4 @@
-//! One server, a primary that Sentinels name, or a Cluster, behind one interface.
+//! One server, a primary that Sentinels name, a Cluster, or shards behind a proxy, with one interface.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,20 +6,21 @@ use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, ServerError, ToRedisArgs, Value};
 
-use super::cluster;
 use super::error::{Error, ErrorKind};
 use super::link::{Dialer, Input, converted};
 use super::nodes::Nodes;
 use super::options::Options;
 use super::requests::Requests;
 use super::sentinel::Sentinel;
-use super::slots::Slots;
+use super::slots::{Slots, slot_of, tag_for};
+use super::{cluster, proxy};
 
 pub struct Client {
     /// Starts each error message, as in `the target named cache (redis:6379)`.
     label: String,
     nodes: Nodes,
     sentinel: Option<Sentinel>,
+    is_proxied: bool,
 }
 
 /// How far a scan of all keys has come.
@@ -50,8 +51,9 @@ impl Client {
         if slots.as_ref().is_some_and(|slots| slots.primaries.is_empty()) {
             return Err(Error::new(ErrorKind::Refused, "it is a Redis Cluster that has no slots yet"));
         }
+        let is_proxied = slots.is_none() && proxy::refuses_cross_slot(&mut link)?;
         let links = HashMap::from([(home.clone(), link)]);
-        Ok(Client { label, nodes: Nodes { options, dialer, links, home, slots }, sentinel })
+        Ok(Client { label, nodes: Nodes { options, dialer, links, home, slots }, sentinel, is_proxied })
     }
 
     pub fn label(&self) -> &str {
@@ -62,7 +64,16 @@ impl Client {
         &self.nodes.options
     }
 
-    pub fn is_cluster(&self) -> bool {
+    /// If so, a transaction or a script takes keys of one slot only, and each shard can lose data by itself.
+    pub fn is_sharded(&self) -> bool {
+        self.is_cluster() || self.is_proxied
+    }
+
+    pub fn is_proxied(&self) -> bool {
+        self.is_proxied
+    }
+
+    fn is_cluster(&self) -> bool {
         self.nodes.slots.is_some()
     }
 
@@ -157,11 +168,31 @@ impl Client {
         }
     }
 
-    /// Returns how many primaries of a Cluster have none of these keys.
+    /// The hash tags to try, in order, for keys that are to be on every primary.
+    pub fn spreading_tags(&self) -> Box<dyn Iterator<Item = u32>> {
+        if self.is_proxied { Box::new(proxy::spread_slots().map(tag_for)) } else { Box::new(0..) }
+    }
+
+    /// Returns how many primaries have none of these keys. Behind a proxy, how many may have none.
     pub fn count_primaries_without<'k>(&self, keys: impl Iterator<Item = &'k String>) -> usize {
+        if self.is_proxied {
+            let taken: Vec<_> = keys.map(|key| slot_of(key.as_bytes())).collect();
+            return proxy::spread_slots().filter(|slot| !taken.contains(slot)).count();
+        }
         let Some(slots) = &self.nodes.slots else { return 0 };
         let having: Vec<_> = keys.filter_map(|key| slots.primary_of(key.as_bytes())).collect();
         slots.primaries.iter().filter(|primary| !having.contains(primary)).count()
+    }
+
+    /// The size of the largest argument that the server takes. It ends the connection at a larger one.
+    pub fn max_argument_bytes(&mut self) -> Result<usize, Error> {
+        const DEFAULT: usize = 512 << 20;
+        let replies = self.ask_primaries(redis::cmd("CONFIG").arg(("GET", "proto-max-bulk-len")))?.into_iter();
+        Ok(replies
+            .flat_map(redis::from_redis_value::<(String, usize)>)
+            .map(|(_, bytes)| bytes)
+            .min()
+            .unwrap_or(DEFAULT))
     }
 
     pub fn convert<T: FromRedisValue>(&self, reply: Value) -> Result<T, Error> {

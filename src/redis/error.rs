@@ -90,6 +90,13 @@ pub fn is_about_content(refusal: &ServerError) -> Option<String> {
         "exhausted the last possible ID",
         "exceeds maximum allowed size",
         "too large",
+        "wrong number of arguments",
+        "not an integer or out of range",
+        "must be created at the root",
+        "too many results to unpack",
+        "stack overflow",
+        "reached lua stack limit",
+        "invalid unicode escape",
     ];
     Some(text_of(refusal)).filter(|text| !is_about_server(refusal) && SIGNS.iter().any(|sign| text.contains(sign)))
 }

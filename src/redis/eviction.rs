@@ -22,7 +22,8 @@ impl Eviction {
             let has_had_flush = ["cmdstat_flushall", "cmdstat_flushdb"].iter().any(|name| info.contains_key(name));
             let number = |name| info.get::<u64>(name).unwrap_or(0);
             let evicts = info.get::<String>("maxmemory_policy").is_some_and(|policy| policy.starts_with("allkeys-"));
-            match number("maxmemory") {
+            // Redis Enterprise tells the policy, and not the limit.
+            match info.get::<u64>("maxmemory").unwrap_or(u64::MAX) {
                 limit if limit == 0 || !evicts => Eviction::Never,
                 _ if number("evicted_keys") == 0 => Eviction::Possible,
                 limit

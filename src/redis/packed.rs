@@ -6,16 +6,17 @@ use super::resp::{Head, Replies};
 pub struct Packed {
     count: usize,
     args: Vec<u8>,
+    longest: usize,
 }
 
 impl Packed {
     pub fn clear(&mut self) {
-        self.count = 0;
+        (self.count, self.longest) = (0, 0);
         self.args.clear();
     }
 
     pub fn arg(&mut self, arg: &str) -> &mut Packed {
-        self.count += 1;
+        (self.count, self.longest) = (self.count + 1, self.longest.max(arg.len()));
         self.args.reserve(arg.len() + 32);
         push_head(b'$', arg.len(), &mut self.args);
         self.args.extend_from_slice(arg.as_bytes());
@@ -25,6 +26,10 @@ impl Packed {
 
     pub fn number(&mut self, number: impl itoa::Integer) -> &mut Packed {
         self.arg(itoa::Buffer::new().format(number))
+    }
+
+    pub fn longest_argument(&self) -> usize {
+        self.longest
     }
 
     pub fn push_to(&self, out: &mut Vec<u8>) {

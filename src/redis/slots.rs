@@ -1,10 +1,30 @@
 //! Which primary of a Redis Cluster has which keys. No I/O.
 
+use std::sync::LazyLock;
+
 use redis::{Value, from_redis_value_ref};
 
 use super::options::Address;
 
 pub const SLOT_COUNT: u16 = 16384;
+
+/// For each slot of a Cluster, the least number that leads there as a hash tag.
+static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let (mut tags, mut lacking) = (vec![u32::MAX; SLOT_COUNT.into()], SLOT_COUNT);
+    for tag in 0.. {
+        let known = &mut tags[usize::from(slot_of(itoa::Buffer::new().format(tag).as_bytes()))];
+        lacking -= u16::from(*known == u32::MAX);
+        *known = tag.min(*known);
+        if lacking == 0 {
+            break;
+        }
+    }
+    tags
+});
+
+pub fn tag_for(slot: u16) -> u32 {
+    SLOT_TAGS[usize::from(slot)]
+}
 
 pub(super) struct Slots {
     /// Sorted, so that a scan can count through them.

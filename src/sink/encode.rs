@@ -7,6 +7,7 @@ use crate::spec::DataType;
 
 const MERGE_IF_THERE: &str =
     "if redis.call('EXISTS', KEYS[1]) == 1 then return redis.call('JSON.MERGE', KEYS[1], '$', ARGV[1]) end";
+const REFUSE_AS_TOO_LARGE: &str = "return redis.error_reply('ERR a value is too large for proto-max-bulk-len')";
 const KEEP_ONLY_FIELDS: &str = include_str!("keep_only_fields.lua");
 const RETRACT: &str = include_str!("retract.lua");
 const SPLICE: &str = concat!(include_str!("members.lua"), include_str!("splice.lua"));
@@ -17,11 +18,25 @@ const PRUNE: &str = concat!(include_str!("members.lua"), include_str!("prune.lua
 pub struct Encoder {
     command: Packed,
     text: String,
+    max_argument_bytes: Option<usize>,
 }
 
 impl Encoder {
+    pub fn with_limit(max_argument_bytes: usize) -> Encoder {
+        Encoder { max_argument_bytes: Some(max_argument_bytes), ..Encoder::default() }
+    }
+
     /// With `is_repeat`, leaves out what must not happen twice.
     pub fn encode(&mut self, write: &Write, is_repeat: bool, emit: &mut impl FnMut(&Packed)) {
+        let limit = self.max_argument_bytes.unwrap_or(usize::MAX);
+        // The server would end the connection. It is made to refuse this write alone instead.
+        self.encode_action(write, is_repeat, &mut |command| match command.longest_argument() <= limit {
+            true => emit(command),
+            false => emit(Packed::default().arg("EVAL").arg(REFUSE_AS_TOO_LARGE).arg("0")),
+        });
+    }
+
+    fn encode_action(&mut self, write: &Write, is_repeat: bool, emit: &mut impl FnMut(&Packed)) {
         let key = write.key;
         match write.action {
             Action::Keep => {}

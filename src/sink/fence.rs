@@ -35,7 +35,9 @@ fn number(stored: &Stored, field: &str) -> Option<u64> {
     stored.get(field)?.parse().ok()
 }
 
-fn copy_key(fence: &str, tag: u32) -> String {
+/// A proxy may not hash by the first tag, so there the stream's own tag is taken out.
+fn copy_key(client: &Client, fence: &str, tag: u32) -> String {
+    let fence = if client.is_proxied() { &fence.replace('{', "(").replace('}', ")") } else { fence };
     fence.replacen(":fence:", &format!(":fence:{{{tag}}}:"), 1)
 }
 
@@ -70,23 +72,23 @@ impl Fence {
         token: &str,
         recorded: u64,
     ) -> Result<(Fence, Option<TargetDataLoss>), PipelineError> {
-        let mut take = |key: &str| -> Result<Stored, PipelineError> {
+        let take = |client: &mut Client, key: &str| -> Result<Stored, PipelineError> {
             client.query::<()>(&Cmd::hset(key, "token", token))?;
             Ok(client.query(&Cmd::hgetall(key))?)
         };
-        let stored = take(&key)?;
+        let stored = take(client, &key)?;
         let mut fence = Fence::read(key, &stored);
         let mut serials = vec![number(&stored, "serial")];
         for tag in &fence.tags {
-            let copy = copy_key(&fence.keys[0], *tag);
-            serials.push(number(&take(&copy)?, "serial"));
+            let copy = copy_key(client, &fence.keys[0], *tag);
+            serials.push(number(&take(client, &copy)?, "serial"));
             fence.keys.push(copy);
         }
         let taken = takeover::decide(&serials, fence.confirmed, recorded);
         let guard = Guard { token: Some(token.to_owned()), floor: taken.floor };
         let mut fence = Fence { guard, serial: taken.serial, confirmed: recorded, ..fence };
         // The list of copies may have been lost, and a second loss during the recovery must show too.
-        if taken.loss.is_some() && client.is_cluster() {
+        if taken.loss.is_some() && client.is_sharded() {
             fence.copy_to_primaries(client)?;
         }
         Ok((fence, taken.loss))
@@ -112,11 +114,11 @@ impl Fence {
     /// Gives each primary of a Cluster a copy.
     pub(super) fn copy_to_primaries(&mut self, client: &mut Client) -> Result<(), PipelineError> {
         let mut lacking = client.count_primaries_without(self.keys.iter());
-        for tag in 0.. {
+        for tag in client.spreading_tags() {
             if lacking == 0 {
                 break;
             }
-            let copy = copy_key(&self.keys[0], tag);
+            let copy = copy_key(client, &self.keys[0], tag);
             if client.count_primaries_without(self.keys.iter().chain([&copy])) < lacking {
                 client.query::<()>(redis::cmd("HSET").arg((
                     &copy,

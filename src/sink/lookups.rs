@@ -17,7 +17,7 @@ pub fn look_up<'a>(
         let (index, server) = (&writer.index.clone(), writer.client());
         let own = requests.iter().zip(&mut replies).filter(|(request, _)| request.target == *index);
         let (scattered, own): (Vec<_>, Vec<_>) =
-            own.partition(|(request, _)| server.is_cluster() && is_scattered(request));
+            own.partition(|(request, _)| server.is_sharded() && is_scattered(request));
         for (_, slot) in scattered {
             *slot = Err("on a Cluster, the keys of a JSON.MGET must have one hash tag".to_owned());
         }
@@ -25,7 +25,7 @@ pub fn look_up<'a>(
             own.into_iter().map(|(request, slot)| (redis::cmd(request.command).arg(request.args).take(), slot)).unzip();
         for (reply, slot) in server.exchange(&commands.iter().collect())?.into_iter().zip(slots) {
             *slot = match reply {
-                redis::Value::ServerError(refusal) if is_about_server(&refusal) => {
+                redis::Value::ServerError(refusal) if is_about_server(&refusal) && refusal.code() != "CROSSSLOT" => {
                     return Err(server.refused(&refusal).into());
                 }
                 reply => convert(&reply, arena),

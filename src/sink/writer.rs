@@ -1,4 +1,4 @@
-//! Commits a batch to one target: in one transaction, or on a Cluster in one for each write.
+//! Commits a batch to one target: in one transaction, or on a sharded server in one for each write.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use super::encode::Encoder;
 use super::fence::{self, Fence};
 use super::takeover::TargetDataLoss;
 use crate::connect;
-use crate::engine::{Action, Rejection};
+use crate::engine::{Action, Engine, Rejection};
 use crate::error::{PipelineError, Reason};
 use crate::failpoint;
 use crate::record::Arena;
@@ -87,16 +87,9 @@ impl FencedWriter {
             .map(|(name, target)| (name.clone(), target.connection.clone().unwrap_or_default()))
             .unwrap_or_default();
         let extra_timeout = Duration::from_millis(replica_wait.map_or(0, |wait| wait.timeout_ms.into()));
-        let client = connect::redis(&format!("the target named {name}"), &spec, secrets, extra_timeout)?;
-        Ok(FencedWriter {
-            name,
-            index,
-            client,
-            spec,
-            replica_wait,
-            encoder: Encoder::default(),
-            requests: Requests::default(),
-        })
+        let mut client = connect::redis(&format!("the target named {name}"), &spec, secrets, extra_timeout)?;
+        let encoder = Encoder::with_limit(client.max_argument_bytes()?);
+        Ok(FencedWriter { name, index, client, spec, replica_wait, encoder, requests: Requests::default() })
     }
 
     /// For reading. Writes go through [`FencedWriter::commit`].
@@ -108,11 +101,13 @@ impl FencedWriter {
         connect::is_outdated(&mut self.client, &self.spec, secrets)
     }
 
-    pub fn require_json(&mut self) -> Result<(), PipelineError> {
+    /// Fails if the server lacks the JSON command that the engine's jobs need of it.
+    pub fn require_commands(&mut self, engine: &Engine) -> Result<(), PipelineError> {
+        let Some((name, users)) = engine.json_command_for(self.index) else { return Ok(()) };
         // A user who may not ask learns the answer from the first write.
-        match self.client.ask(redis::cmd("COMMAND").arg("INFO").arg("JSON.MERGE"))? {
+        match self.client.ask(redis::cmd("COMMAND").arg("INFO").arg(name))? {
             Value::Array(commands) if commands.iter().all(|command| *command == Value::Nil) => {
-                let message = "it has no JSON.MERGE command, which outputs of data_type json need";
+                let message = format!("it has no {name} command, which {users} need");
                 Err(PipelineError::new(Reason::NoJsonCommands, message).context(self.client.label()))
             }
             _ => Ok(()),
@@ -200,7 +195,7 @@ impl FencedWriter {
         fences: &mut [&mut Fence],
         extras: &Extras,
     ) -> Result<Attempt, PipelineError> {
-        let attempt = match self.client.is_cluster() {
+        let attempt = match self.client.is_sharded() {
             true => self.send_to_cluster(writes, fences, extras)?,
             false => self.send_in_transaction(writes, fences, extras)?,
         };

@@ -24,8 +24,16 @@ pub fn all() -> Vec<Json> {
 fn pipeline() -> Json {
     let mut spec = schema::PIPELINE.clone();
     let fields = &mut spec["properties"];
-    // Kubernetes's own description of it is as long as all the rest.
-    fields["pod"]["properties"]["affinity"] = json!({"type": "object", "description": "As in a pod."});
+    // Kubernetes's own descriptions of these are many times as long as all the rest.
+    for name in
+        ["affinity", "securityContext", "topologySpreadConstraints", "initContainers", "volumes", "volumeMounts", "env"]
+    {
+        let field = &mut fields["pod"]["properties"][name];
+        *field = match field["type"].as_str() {
+            Some("array") => json!({"type": "array", "items": {"type": "object"}, "description": field["description"]}),
+            _ => json!({"type": "object", "description": field["description"]}),
+        };
+    }
     fields["replicas"]["default"] = 1.into();
     for section in ["sources", "targets"] {
         fields[section]["maxProperties"] = MAX_ITEMS.into();

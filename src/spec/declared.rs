@@ -47,6 +47,7 @@ pub struct Resource {
     pub created: Option<String>,
     pub backfill_request: Option<String>,
     pub verify_request: Option<String>,
+    pub removed_sources: Vec<super::RemovedSource>,
 }
 
 #[derive(Clone, Debug)]
@@ -151,6 +152,9 @@ impl<T: Spec> Declared<T> {
             created: text("creationTimestamp"),
             backfill_request: metadata["annotations"][super::BACKFILL_ANNOTATION].as_str().map(str::to_owned),
             verify_request: metadata["annotations"][super::VERIFY_ANNOTATION].as_str().map(str::to_owned),
+            removed_sources: (metadata["annotations"][super::REMOVED_ANNOTATION].as_str())
+                .and_then(|text| serde_json::from_str(text).ok())
+                .unwrap_or_default(),
         });
         if declared.is_readable() {
             T::check_resource(&mut declared, &manifest["spec"]);
@@ -216,6 +220,14 @@ impl<T> Declared<T> {
 }
 
 impl Declared<PipelineSpec> {
+    pub fn removed_sources(&self) -> &[super::RemovedSource] {
+        self.resource.as_ref().map_or(&[], |resource| &resource.removed_sources)
+    }
+
+    pub fn is_from_cluster(&self) -> bool {
+        self.resource.as_ref().is_some_and(|resource| resource.uid.is_some())
+    }
+
     /// The name under which the pipeline keeps its state in Redis.
     pub fn identity(&self) -> String {
         match (&self.spec.id, &self.resource) {

@@ -10,8 +10,10 @@ mod job;
 mod load;
 mod number_setting;
 mod pipeline;
+mod pod;
 mod problem;
 mod processors;
+mod removed;
 mod retired;
 mod scalar;
 pub mod schema;
@@ -34,8 +36,10 @@ pub use job::*;
 pub use load::{LoadError, Loaded, documents_of, files_in, files_of, folder_around, load};
 pub use number_setting::NumberSetting;
 pub use pipeline::*;
+pub use pod::{OWN_VOLUME_PREFIX, PodSettings};
 pub use problem::{FieldPath, Problem, Problems, Severity};
 pub use processors::*;
+pub use removed::RemovedSource;
 pub use scalar::{Names, NoEffect, Setting, Switch};
 pub use source::*;
 pub use url::{DatabaseUrl, RedisUrl, ServerUrl, check_address, plain_host};
@@ -51,6 +55,9 @@ pub const JOB_KIND: &str = "RdiJob";
 pub const RESERVED_ANNOTATION: &str = "rdi-operator.dev/reserved";
 /// Likewise the sources that jobs once had.
 pub const FORMER_ANNOTATION: &str = "rdi-operator.dev/former-sources";
+
+/// Likewise each [`RemovedSource`].
+pub const REMOVED_ANNOTATION: &str = "rdi-operator.dev/removed-sources";
 
 /// On a pipeline or a job: each new value asks for one backfill.
 pub const BACKFILL_ANNOTATION: &str = "rdi-operator.dev/backfill";

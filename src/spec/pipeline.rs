@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{Capture, JsonMap, NoEffect, Problems, Processors, RedisConnection, Setting, Source, SourceType};
+use super::{Capture, JsonMap, NoEffect, PodSettings, Problems, Processors, RedisConnection, Source, SourceType};
 
 pub const DEFAULT_TARGET: &str = "target";
 
@@ -28,7 +27,7 @@ pub struct PipelineSpec {
     /// The background check, which compares Redis with the databases and mends what differs.
     #[serde(default)]
     pub verify: super::VerifySettings,
-    /// Secrets in this namespace whose keys fill in `${NAME}`.
+    /// Secrets in this namespace whose keys fill in `${NAME}`. One that only `${SECRET/KEY}` names need not be listed.
     #[serde(default)]
     pub secrets: Vec<String>,
     /// The number of processor pods. Each stream is read by one of them. Default 1.
@@ -97,37 +96,6 @@ pub struct Target {
 pub enum ReclaimPolicy {
     Delete,
     Retain,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct PodSettings {
-    /// Replaces the default CPU and memory settings.
-    pub resources: Option<Resources>,
-    /// As in a pod.
-    pub node_selector: Option<BTreeMap<String, String>>,
-    /// As in a pod.
-    pub tolerations: Option<Vec<Toleration>>,
-    /// As in a pod.
-    pub affinity: Option<Affinity>,
-    /// As in a pod.
-    pub priority_class_name: Option<String>,
-    /// More labels for the pods.
-    #[serde(default)]
-    pub labels: BTreeMap<String, String>,
-    /// More annotations for the pods.
-    #[serde(default)]
-    pub annotations: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Resources {
-    /// As in a container.
-    #[serde(default)]
-    pub requests: BTreeMap<String, Setting>,
-    /// As in a container.
-    #[serde(default)]
-    pub limits: BTreeMap<String, Setting>,
 }
 
 #[derive(Clone, Debug, JsonSchema)]

@@ -49,8 +49,9 @@ impl<'de> Visitor<'de> for Mapping<'_> {
                     entries.next_value_seed(Mapping { pointer: self.pointer.clone(), found: self.found, ..self })?
                 }
                 read @ Json::Object(_) => entries.next_value_seed(Mapping { read, pointer, found: self.found })?,
-                read @ (Json::Number(_) | Json::Bool(_)) if is_text => {
-                    let text: String = entries.next_value()?;
+                // JSON has null for `.inf`.
+                read @ (Json::Number(_) | Json::Bool(_) | Json::Null) if is_text => {
+                    let Some(text) = entries.next_value::<Option<String>>()? else { continue };
                     // A merged value may have been overridden.
                     if Json::deserialize(yaml_serde::Deserializer::from_str(&text)).is_ok_and(|value| value == *read) {
                         self.found.push((pointer, text));

@@ -28,14 +28,17 @@ pub struct Acknowledgement<'a> {
 
 pub(super) fn run(client: &mut Client, keys: &Keys, batches: &[Acknowledgement]) -> Result<Vec<bool>, PipelineError> {
     let (mut scripts, mut other_slot) = (Vec::new(), Transaction::new(keys.clone()));
+    let mut jobs = std::collections::BTreeMap::new();
     for batch in batches {
         let (stream, token) = (batch.stream, batch.session.map_or("", |session| &session.token));
         let mut names = vec![stream.to_owned(), keys::owner(stream), keys::dead_letters(stream)];
-        if client.is_cluster() {
+        if client.is_sharded() {
             batch.counts.iter().for_each(|(field, count)| other_slot.add_count(field, *count));
-            Some(batch.job)
-                .filter(|job| !job.is_empty())
-                .map(|job| other_slot.add("HSET", &keys.streams(batch.glob), (stream, job)));
+            // Apart from the counts, since its name has two hash tags, and a proxy may go by the second.
+            if !batch.job.is_empty() {
+                let transaction = jobs.entry(batch.glob).or_insert_with(|| Transaction::new(keys.clone()));
+                transaction.add("HSET", &keys.streams(batch.glob), (stream, batch.job));
+            }
         } else {
             names.extend([keys.streams(batch.glob), keys.counters()]);
         }
@@ -53,6 +56,6 @@ pub(super) fn run(client: &mut Client, keys: &Keys, batches: &[Acknowledgement])
         }
     }
     // First, so that a crash counts a batch twice rather than forgets a TRUNCATE.
-    other_slot.commit(client)?;
+    jobs.values().chain([&other_slot]).try_for_each(|transaction| transaction.commit(client))?;
     Ok(client.query_all(scripts)?)
 }

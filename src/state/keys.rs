@@ -121,7 +121,7 @@ impl Keys {
 
     /// In `state`, a hash: why each replayed dead letter of a table has failed again.
     pub fn replay_failures(&self, stream: &str) -> String {
-        format!("{}replayed:{stream}", self.prefix())
+        format!("{}replayed:{}", self.prefix(), stream.replace(['{', '}'], ""))
     }
 
     /// Starts the keys of a target's row index.

@@ -2,7 +2,7 @@
 if ARGV[1] ~= '' and redis.call('HGET', KEYS[1], 'token') ~= ARGV[1] then return 0 end
 
 -- Removes nothing, and lets the writes below through on a server that is out of memory.
-redis.call('HDEL', KEYS[1], '')
+redis.pcall('HDEL', KEYS[1], '')
 local at = 2
 while ARGV[at] do
   redis.call(unpack(ARGV, at + 1, at + ARGV[at]))

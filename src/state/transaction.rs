@@ -83,7 +83,8 @@ impl Transaction {
     }
 
     pub(super) fn commit(&self, client: &mut Client) -> Result<(), PipelineError> {
-        if self.commands.is_empty() { Ok(()) } else { self.commit_if(client, &self.keys.counters(), "").map(drop) }
+        let Some(first) = self.commands.first() else { return Ok(()) };
+        self.commit_if(client, &String::from_utf8_lossy(&first[1]), "").map(drop)
     }
 
     pub(super) fn is_empty(&self) -> bool {

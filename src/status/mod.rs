@@ -4,7 +4,10 @@ mod metrics;
 mod report;
 
 pub use metrics::Metrics;
-pub use report::{BackfillReport, CheckReport, JobReport, Report, SourceReport, StreamReport, TableSelector};
+pub use report::{
+    BackfillReport, CheckReport, JobReport, RemovalReport, Report, SourceReport, StopRequest, StreamReport,
+    TableSelector,
+};
 
 /// The port on which a processor pod serves `/status`, `/metrics` and `/healthz`.
 pub const HTTP_PORT: u16 = 8080;

@@ -28,6 +28,8 @@ pub struct Report {
     pub streams: Vec<StreamReport>,
     /// The databases of this pod.
     pub sources: BTreeMap<String, SourceReport>,
+    /// By the ID of a [`RemovedSource`](crate::spec::RemovedSource).
+    pub removed_sources: BTreeMap<String, RemovalReport>,
     /// Of the pipeline as a whole.
     pub warnings: Vec<String>,
     /// Whether it has stopped for good, and removed the pipeline's keys, slots and publications.
@@ -43,6 +45,22 @@ pub struct SourceReport {
     pub warnings: Vec<String>,
     /// Tables that have had a job of their own, as only `state` knows. The operator records them too.
     pub unrecorded: Vec<TableSelector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RemovalReport {
+    /// Whether the slot has been dropped, or has been given up on.
+    pub has_ended: bool,
+    /// Why the last attempt failed.
+    pub warning: Option<String>,
+}
+
+/// What the operator posts to `/stop` of a terminating processor.
+#[derive(Serialize, Deserialize)]
+pub struct StopRequest {
+    pub pod_uid: String,
+    pub release: bool,
 }
 
 /// A job's `source` that selects exactly one table.

@@ -10,6 +10,7 @@ suite!(API_SERVER;
     its_schema_refuses_wrong_values,
     crds_are_upgraded_and_outlive_the_release,
     for_one_namespace_it_works_with_no_rights_elsewhere,
+    its_network_policies_select_the_operator_and_its_processors,
     the_kustomize_base_takes_an_image,
     the_dockerfile_copies_all_that_cargo_needs,
 );
@@ -98,6 +99,45 @@ fn for_one_namespace_it_works_with_no_rights_elsewhere() {
     watched.kubectl(&["apply", "-f", "config/examples"]).run().ok();
     watched.wait_until_only_pods_lack("rdijob/orders");
     assert_eq!(watched.get("statefulset/shop-processor")["spec"]["replicas"], 1);
+}
+
+fn its_network_policies_select_the_operator_and_its_processors() {
+    let (home, shop) = (ApiServer::namespace(), ApiServer::namespace());
+    let policy = json!({"enabled": true, "pipelineNamespaces": [shop.namespace], "metricsFrom": [{"podSelector": {}}]});
+    home.helm(&[
+        "install",
+        "rdi-operator",
+        CHART,
+        "--set=crds.install=false",
+        &format!("--set-json=networkPolicy={policy}"),
+    ])
+    .run()
+    .ok();
+    let _operator = shop.start_operator(&[]);
+    shop.kubectl(&["apply", "-f", "config/examples"]).run().ok();
+    let operator = home.get("deployment/rdi-operator");
+    let processor = shop.wait_for("statefulset/shop-processor", "it to be made", Json::is_object);
+    let [own, theirs] = [&home, &shop].map(|kube| kube.list("networkpolicies")[0]["spec"].take());
+    for (selector, ports, workload) in [
+        (&own["podSelector"], &own["ingress"][0]["ports"], &operator),
+        (&own["egress"][1]["to"][0]["podSelector"], &own["egress"][1]["ports"], &processor),
+        (&theirs["podSelector"], &theirs["ingress"][0]["ports"], &processor),
+        (&theirs["ingress"][0]["from"][0]["podSelector"], &theirs["ingress"][0]["ports"], &operator),
+    ] {
+        let pod = &workload["spec"]["template"];
+        assert!(
+            selector["matchLabels"]
+                .as_object()
+                .unwrap()
+                .iter()
+                .all(|(name, value)| pod["metadata"]["labels"][name] == *value)
+        );
+        assert_eq!(ports[0]["port"], pod["spec"]["containers"][0]["ports"][0]["containerPort"]);
+    }
+    assert_eq!(
+        theirs["ingress"][0]["from"][0]["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"],
+        home.namespace
+    );
 }
 
 fn the_kustomize_base_takes_an_image() {

@@ -23,6 +23,7 @@ an_own_object_that_is_no_longer_wanted_is_pruned,
     no_edit_makes_a_table_fall_to_the_default_job,
     odd_jobs_harm_no_other,
     pipelines_share_a_namespace_and_get_the_operators_pull_secrets,
+    a_pod_names_no_user_and_cannot_reach_into_its_node,
     applying_again_shows_no_difference,
     a_list_of_tables_that_kubectl_has_emptied_is_refused,
 );
@@ -392,6 +393,41 @@ fn pipelines_share_a_namespace_and_get_the_operators_pull_secrets() {
     );
     operator.process.wait_for_log(r#""reason":"InvalidSpec""#);
     operator.process.log().lines().for_each(|line| drop(serde_json::from_str::<Json>(line).unwrap()));
+}
+
+fn a_pod_names_no_user_and_cannot_reach_into_its_node() {
+    let (kube, _operator) = with_shop();
+    let set = kube.wait_for("statefulset/shop-processor", "it to be made", Json::is_object);
+    let chart = crate::support::read("config/base/operator.yaml");
+    assert!(
+        ["runAsUser", "runAsGroup", "fsGroup"]
+            .iter()
+            .all(|field| !set.to_string().contains(field) && !chart.contains(field))
+    );
+    for (pod, words) in [
+        ("volumes: [{name: v, hostPath: {path: /}}]", "may not mount its node's files"),
+        ("hostNetwork: true", "hostNetwork: unknown field"),
+        ("hostPID: true", "hostPID: unknown field"),
+        (
+            "initContainers: [{name: c, image: i, securityContext: {privileged: true}}]",
+            "privileged: a processor pod may have no",
+        ),
+        (
+            "initContainers: [{name: c, image: i, securityContext: {capabilities: {add: [SYS_ADMIN]}}}]",
+            "capabilities: a processor pod",
+        ),
+        ("initContainers: [{name: c, image: i, ports: [{containerPort: 1, hostPort: 1}]}]", "its node's ports"),
+        ("initContainers: [{name: c, imgae: i}]", "did you mean image?"),
+        ("volumeMounts: [{name: absent, mountPath: /x}]", "the API server refuses it"),
+    ] {
+        kube.apply(&[shop(&json!({"pod": yaml(pod)}))]);
+        assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "InvalidSpec")), words);
+    }
+    assert_eq!(kube.get("statefulset/shop-processor")["spec"], set["spec"]);
+    for url in ["redis://:literal@h", "redis://h?password=literal"] {
+        let manifest = shop(&json!({"state": {"connection": {"url": url}}}));
+        assert_has(&kube.try_apply(&[manifest], &[]).expect(1).stderr, "a resource must not hold a password");
+    }
 }
 
 fn applying_again_shows_no_difference() {

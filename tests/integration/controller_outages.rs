@@ -2,12 +2,15 @@
 
 use crate::controller::shop;
 use crate::support::kube::{ApiServer, Kube, Operator, job_adding, message};
+use crate::support::pipeline::Folder;
 use crate::support::process::{Run, http_get};
-use crate::support::{API_SERVER, Json, assert_has, free_port, json, suite, wait_for, wait_until};
+use crate::support::proxy::Proxy;
+use crate::support::{API_SERVER, Json, assert_has, free_port, json, suite, wait_for, wait_until, yaml};
 
 suite!(API_SERVER;
     a_standby_takes_over_from_a_frozen_leader,
     a_leader_that_cannot_renew_steps_down,
+    a_lease_that_cannot_be_created_yet_is_waited_for,
     a_webhook_that_is_down_shows_in_the_status,
     a_deletion_that_has_waited_for_the_operator_is_still_carried_out,
 );
@@ -64,6 +67,23 @@ fn a_leader_that_cannot_renew_steps_down() {
     with_dead_webhook(&kube, "leases", || wait_until("it to step down", || !leads(&operator)));
     kube.apply(&[shop(&json!({}))]);
     kube.wait_until_only_pods_lack("rdipipeline/shop");
+}
+
+fn a_lease_that_cannot_be_created_yet_is_waited_for() {
+    let (kube, folder) = (ApiServer::namespace(), Folder::empty());
+    let mut kubeconfig = yaml(&std::fs::read_to_string(kube.kubeconfig.as_ref().unwrap()).unwrap());
+    let server = &mut kubeconfig["clusters"][0]["cluster"]["server"];
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (port, proxy) = (
+        server.as_str().unwrap().rsplit_once(':').unwrap().1.parse().unwrap(),
+        Proxy::to(silent.local_addr().unwrap().port()),
+    );
+    *server = format!("https://127.0.0.1:{}", proxy.port).into();
+    let behind_proxy = Kube { kubeconfig: Some(folder.write("kubeconfig", kubeconfig.to_string())), ..kube.clone() };
+    let operator = behind_proxy.start_operator(&["--lease", &kube.namespace]);
+    operator.process.wait_for_log("cannot create the Lease");
+    proxy.lead_to(port);
+    wait_until("it to lead", || leads(&operator));
 }
 
 fn a_webhook_that_is_down_shows_in_the_status() {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::support::enterprise::EnterpriseProxy;
 use crate::support::pipeline::{Folder, assert_ledger, ledger_job, output, send, send_ledger, stream_of};
 use crate::support::postgres::{Postgres, table_of};
 use crate::support::process::{Run, program};
@@ -18,7 +19,9 @@ suite!(Need::Programs(&["redis-server", "redis-cli", "redis-server-6.2", "valkey
     sentinel_fails_over_under_load,
     everything_works_on_valkey_and_the_oldest_redis,
     a_limited_user_on_tls_with_an_encrypted_key,
-    a_json_lookup_across_slots_is_rejected,
+    a_lookup_across_slots_is_rejected,
+    shards_behind_a_proxy_are_detected_and_each_ones_loss_is_made_good,
+    streams_and_dead_letters_behind_a_proxy,
     a_limited_user_may_ask_the_oldest_redis_for_its_slots,
 );
 
@@ -236,13 +239,71 @@ fn a_limited_user_on_tls_with_an_encrypted_key() {
     }
 }
 
-fn a_json_lookup_across_slots_is_rejected() {
-    let (state, cluster) = (Redis::start(), RedisCluster::start());
-    let lookup = r#"{cmd: JSON.MGET, args: ["'a'", "'b'", "'$'"], language: sql, field: found}"#;
-    let job = yaml(&format!("{{source: {{table: t}}, transform: [{{uses: redis.lookup, with: {lookup}}}]}}"));
-    send(&state, [json!({"c": {"id": 1}})]);
-    Folder::new(&state, &state, &json!({"targets": {"target": cluster.connection()}}), &[job]).drain().expect(0);
-    assert_has(&state.dead_letters()[0]["reason"], "must have one hash tag");
+fn a_lookup_across_slots_is_rejected() {
+    let cluster = RedisCluster::start();
+    for (command, words) in [("JSON.MGET", "must have one hash tag"), ("MGET", "CROSSSLOT")] {
+        let state = Redis::start();
+        let lookup = format!(r#"{{cmd: {command}, args: ["'a'", "'b'", "'$'"], language: sql, field: found}}"#);
+        let job = yaml(&format!("{{source: {{table: t}}, transform: [{{uses: redis.lookup, with: {lookup}}}]}}"));
+        send(&state, [json!({"c": {"id": 1}})]);
+        let config = json!({"id": command, "targets": {"target": cluster.connection()}});
+        Folder::new(&state, &state, &config, &[job]).drain().expect(0);
+        assert_has(&state.dead_letters()[0]["reason"], words);
+    }
+}
+
+fn shards_behind_a_proxy_are_detected_and_each_ones_loss_is_made_good() {
+    let (database, mut cluster, state) = (Postgres::start(), RedisCluster::start(), Redis::start());
+    database.sql(&table_of("t", 300));
+    let mut config = database.config(&json!({}));
+    config["targets"] = json!({"target": EnterpriseProxy::over(&cluster).connection()});
+    let outputs = [json!({"uses": "redis.write", "with": {"expire": 9000}}), output("'by-value:' || v", json!({}))];
+    let folder = Folder::new(&state, &state, &config, &[json!({"source": {"table": "t"}, "output": outputs})]);
+    folder.command("validate", &["--connect"]).run().ok();
+    let processor = folder.start(&[]);
+    wait_until_equal(&database, &cluster);
+    for node in &cluster.nodes[..3] {
+        node.run(&["FLUSHALL"]);
+        wait_until_equal(&database, &cluster);
+    }
+    for shard in 0..3 {
+        folder.command("wait", &[]).run().ok();
+        cluster.fail_over_losing(shard, || {
+            database.sql(&format!("UPDATE t SET v = '{shard}-' || id; DELETE FROM t WHERE id > 250 - 50 * {shard}"));
+            folder.command("wait", &[]).run().ok();
+        });
+        wait_until_equal(&database, &cluster);
+    }
+    folder.command("wait", &[]).run().ok();
+    assert_eq!(cluster.hashes("by-value:*").len(), 150);
+    folder.verify(&[], 0);
+    drop(processor);
+    wait_for("the keys to be released", || folder.command("release", &[]).run().status, |status| *status == 0);
+    assert_eq!(cluster.hashes("rdi:*"), Hashes::new());
+}
+
+fn streams_and_dead_letters_behind_a_proxy() {
+    let (database, cluster) = (Postgres::start(), RedisCluster::start());
+    database.sql(&table_of("t", 3));
+    let node = cluster.nodes.iter().find(|node| node.try_call::<usize>(&["XLEN", &stream_of("e")]).is_ok()).unwrap();
+    let mut config = database.config(&json!({}));
+    overlay(
+        &mut config,
+        &json!({"id": "other", "sources": {"events": {"type": "external", "streams": "data:{rdi}:*"}}}),
+    );
+    let folder = folder_on(&EnterpriseProxy::over(&cluster).connection(), config, &[]);
+    ["t:id:2", "e:id:2"].iter().for_each(|key| cluster.call(&["SET", key, "in the way"]));
+    send(node, (1..=3).map(|id| json!({"table": "e", "c": {"id": id}})));
+    folder.drain().expect(0);
+    let _processor = folder.start(&[]);
+    assert_has(&folder.command("dlq replay", &["--force"]).run().stdout, "replayed 0 records, and 2 failed again\n");
+    ["t:id:2", "e:id:2"].iter().for_each(|key| cluster.call(&["DEL", key]));
+    assert_eq!(folder.command("dlq replay", &["--force"]).run().ok(), "replayed 2 records, and 0 failed again\n");
+    wait_until_equal(&database, &cluster);
+    assert_eq!(cluster.hashes("e:id:*").len(), 3);
+    for primary in cluster.primaries() {
+        assert_ne!(primary.names("rdi:v1:other:fence:{*shop.public.e"), [""; 0], "each shard has the stream's fence");
+    }
 }
 
 fn a_limited_user_may_ask_the_oldest_redis_for_its_slots() {

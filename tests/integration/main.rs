@@ -5,6 +5,7 @@ mod batches;
 mod bounds;
 mod chart;
 mod cli;
+mod connections;
 mod controller;
 mod controller_outages;
 mod database_cases;
@@ -30,15 +31,19 @@ mod mysql_hazards;
 mod mysql_setup;
 mod mysql_values;
 mod node;
+mod node_argocd;
 mod node_databases;
 mod node_defaults;
 mod node_edits;
 mod node_errors;
+mod node_platform;
 mod node_verify;
 mod postgres_backfill;
+mod postgres_failover;
 mod postgres_hazards;
 mod postgres_oddities;
 mod postgres_setup;
+mod postgres_tls;
 mod properties;
 mod races;
 mod reload;
@@ -64,6 +69,7 @@ fn main() -> ExitCode {
     let suites = [
         node::tests,
         node_edits::tests,
+        node_argocd::tests,
         // Light ones, which run while the tests that own the operator keep all other node tests waiting.
         controller::tests,
         controller_outages::tests,
@@ -72,6 +78,7 @@ fn main() -> ExitCode {
         node_databases::tests,
         node_defaults::tests,
         node_verify::tests,
+        node_platform::tests,
         soak::tests,
         demanding_servers::tests,
         database_cases::tests,
@@ -103,6 +110,9 @@ fn main() -> ExitCode {
         job_tests::tests,
         postgres_backfill::tests,
         postgres_setup::tests,
+        postgres_tls::tests,
+        postgres_failover::tests,
+        connections::tests,
         monitoring::tests,
         import::tests,
         faults::tests,

@@ -60,7 +60,7 @@ fn trouble_with_secrets_and_servers_is_told_and_mends_itself() {
         "t",
         json!({"source": {"table": "t"}, "output": [{"uses": "redis.write", "with": {"data_type": "json"}}]}),
     )]);
-    assert_told(&kube, "NoJsonCommands", "no JSON.MERGE command");
+    assert_told(&kube, "NoJsonCommands", "no JSON.SET command");
     assert_eq!(condition(&kube.get("rdijob/t"), "Stalled")["status"], "True");
 }
 

@@ -9,6 +9,7 @@ use crate::support::{Json, json, suite, wait_for, yaml};
 suite!(POSTGRES;
     an_edit_of_a_job_keeps_the_connections,
     an_edit_of_a_target_moves_the_keys,
+    an_edit_drops_only_the_slots_that_it_leaves_unused,
 a_worker_that_hangs_delays_no_other_in_an_edit,
 a_parent_is_read_again_when_it_gets_children,
     an_error_of_one_source_is_reported_for_its_own_jobs,
@@ -41,6 +42,44 @@ fn an_edit_of_a_job_keeps_the_connections() {
     folder.write("jobs/w.yaml", adding("w", "new"));
     expect("w", "new");
     assert_eq!((connections(), counter(&redis, "written:job0")), (before, 3));
+}
+
+fn an_edit_drops_only_the_slots_that_it_leaves_unused() {
+    let ([first, second], redis) = ([Postgres::start(), Postgres::start()], Redis::start());
+    let slots = |database: &Postgres| {
+        database.sql("SELECT string_agg(slot_name, ' ' ORDER BY slot_name) FROM pg_replication_slots")
+    };
+    first.sql(&table_of("t", 3));
+    second.sql(&table_of("t", 5));
+    let folder = first.folder(&redis, &json!({"connection": {"port": 1}}), &[]);
+    let processor = folder.start(&["--watch"]);
+    processor.wait_for_error("Unreachable");
+    // Waits for `removals` sources to be done with, counted since the start.
+    let edit = |database: &Postgres, name: &str, (host, slot): (&str, &str), policy: &str, removals: usize| {
+        let source = json!({"connection": {"host": host}, "advanced": {"source": {"slot.name": slot}}});
+        let mut spec = pipeline_spec(&redis, &redis, &json!({"reclaimPolicy": policy}));
+        spec["sources"] = json!({name: database.config(&source)["sources"]["shop"]});
+        folder.write("config.yaml", spec.to_string());
+        let is_done = |report: &Json| {
+            let all = report["removed_sources"].as_object().cloned().unwrap_or_default();
+            report["sources"][name]["slot"] == slot
+                && all.len() == removals
+                && all.values().all(|one| *one == json!({"has_ended": true, "warning": null}))
+        };
+        wait_for("the edit", || processor.report(), is_done);
+        database.sql("UPDATE t SET v = v || '!'");
+        database.wait_until_equal(&redis, "t");
+    };
+    edit(&first, "shop", ("127.0.0.1", "a"), "Delete", 1);
+    edit(&first, "shop", ("localhost", "a"), "Delete", 2);
+    assert!(slots(&first) == "a" && !processor.process.log().contains("changes were missed"));
+    edit(&first, "shop", ("localhost", "b"), "Delete", 3);
+    assert_eq!(slots(&first), "b");
+    edit(&second, "shop", ("localhost", "c"), "Delete", 4);
+    assert_eq!([slots(&first), first.sql("SELECT count(*) FROM pg_publication")], ["", "0"]);
+    edit(&second, "renamed", ("localhost", "c"), "Delete", 5);
+    edit(&second, "renamed", ("localhost", "d"), "Retain", 0);
+    assert_eq!(slots(&second), "c d");
 }
 
 fn an_edit_of_a_target_moves_the_keys() {

@@ -102,7 +102,14 @@ spec:
                           - mongodb
                           - spanner
                           - snowflake
-                          description: The kind of database.
+                          description: The kind of database. By default, the one that `url` starts with.
+                        url:
+                          type: string
+                          description: The address, the login and TLS options as a `postgresql://` or `mysql://` URL. Other settings override it.
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: "!self.matches(r'://[^/:@]*:[^$@][^/@]*@|password=[^$&]')"
+                            message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                         host:
                           type: string
                           description: The server's name or address.
@@ -120,8 +127,11 @@ spec:
                           description: In a resource, only `${NAME}`.
                           maxLength: 256
                           x-kubernetes-validations:
-                          - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
-                            message: a resource must not hold a password; write ${NAME}, and list a Secret with the key NAME under spec.secrets
+                          - rule: self.matches(r'^(\$\{([a-z0-9][-.a-z0-9]*/)?[-_a-zA-Z0-9][-._a-zA-Z0-9]*\})*$')
+                            message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
+                        password_file:
+                          type: string
+                          description: A file with the password, which is read again when it changes.
                         connection_string:
                           type: string
                           description: "For MongoDB: the URI."
@@ -144,9 +154,6 @@ spec:
                           type: object
                           description: "For Spanner: the change streams."
                           x-kubernetes-preserve-unknown-fields: true
-                        url:
-                          type: string
-                          description: "For Snowflake: the JDBC URL."
                         warehouse:
                           type: string
                           description: "For Snowflake: the warehouse."
@@ -258,6 +265,13 @@ spec:
                           enum:
                           - redis
                           description: Always `redis`.
+                        url:
+                          type: string
+                          description: The address and the login as a `redis://` or `rediss://` URL. The other fields override it.
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: "!self.matches(r'://[^/:@]*:[^$@][^/@]*@|password=[^$&]')"
+                            message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                         host:
                           type: string
                           description: The server's name or address.
@@ -280,8 +294,8 @@ spec:
                           description: The password for the Sentinels. In a resource, only `${NAME}`.
                           maxLength: 256
                           x-kubernetes-validations:
-                          - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
-                            message: a resource must not hold a password; write ${NAME}, and list a Secret with the key NAME under spec.secrets
+                          - rule: self.matches(r'^(\$\{([a-z0-9][-.a-z0-9]*/)?[-_a-zA-Z0-9][-._a-zA-Z0-9]*\})*$')
+                            message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                         db:
                           description: The database number. Default 0.
                           x-kubernetes-int-or-string: true
@@ -293,11 +307,14 @@ spec:
                           description: In a resource, only `${NAME}`.
                           maxLength: 256
                           x-kubernetes-validations:
-                          - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
-                            message: a resource must not hold a password; write ${NAME}, and list a Secret with the key NAME under spec.secrets
+                          - rule: self.matches(r'^(\$\{([a-z0-9][-.a-z0-9]*/)?[-_a-zA-Z0-9][-._a-zA-Z0-9]*\})*$')
+                            message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
+                        password_file:
+                          type: string
+                          description: A file with the password, which is read again when it changes.
                         tls:
-                          type: boolean
                           description: Connects with TLS. Default true if `cacert` or `cert` is given.
+                          x-kubernetes-preserve-unknown-fields: true
                         cacert:
                           type: string
                           description: "The CA certificates to trust instead of the system's: a path or PEM text."
@@ -310,16 +327,14 @@ spec:
                           maxLength: 4096
                           x-kubernetes-validations:
                           - rule: "!self.contains('PRIVATE KEY')"
-                            message: a resource must not hold a private key; write ${NAME}, and list a Secret with the key NAME under spec.secrets
+                            message: a resource must not hold a private key; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                         key_password:
                           type: string
                           description: "Opens a `key` that is encrypted as PKCS #8. In a resource, only `${NAME}`."
                           maxLength: 256
                           x-kubernetes-validations:
-                          - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
-                            message: a resource must not hold a password; write ${NAME}, and list a Secret with the key NAME under spec.secrets
-                      required:
-                      - host
+                          - rule: self.matches(r'^(\$\{([a-z0-9][-.a-z0-9]*/)?[-_a-zA-Z0-9][-._a-zA-Z0-9]*\})*$')
+                            message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                       description: How to reach the server. Any value may hold `${NAME}`, which is filled in from a Secret's key or the environment.
                       x-kubernetes-preserve-unknown-fields: true
                     name:
@@ -341,6 +356,13 @@ spec:
                         enum:
                         - redis
                         description: Always `redis`.
+                      url:
+                        type: string
+                        description: The address and the login as a `redis://` or `rediss://` URL. The other fields override it.
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: "!self.matches(r'://[^/:@]*:[^$@][^/@]*@|password=[^$&]')"
+                          message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                       host:
                         type: string
                         description: The server's name or address.
@@ -363,8 +385,8 @@ spec:
                         description: The password for the Sentinels. In a resource, only `${NAME}`.
                         maxLength: 256
                         x-kubernetes-validations:
-                        - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
-                          message: a resource must not hold a password; write ${NAME}, and list a Secret with the key NAME under spec.secrets
+                        - rule: self.matches(r'^(\$\{([a-z0-9][-.a-z0-9]*/)?[-_a-zA-Z0-9][-._a-zA-Z0-9]*\})*$')
+                          message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                       db:
                         description: The database number. Default 0.
                         x-kubernetes-int-or-string: true
@@ -376,11 +398,14 @@ spec:
                         description: In a resource, only `${NAME}`.
                         maxLength: 256
                         x-kubernetes-validations:
-                        - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
-                          message: a resource must not hold a password; write ${NAME}, and list a Secret with the key NAME under spec.secrets
+                        - rule: self.matches(r'^(\$\{([a-z0-9][-.a-z0-9]*/)?[-_a-zA-Z0-9][-._a-zA-Z0-9]*\})*$')
+                          message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
+                      password_file:
+                        type: string
+                        description: A file with the password, which is read again when it changes.
                       tls:
-                        type: boolean
                         description: Connects with TLS. Default true if `cacert` or `cert` is given.
+                        x-kubernetes-preserve-unknown-fields: true
                       cacert:
                         type: string
                         description: "The CA certificates to trust instead of the system's: a path or PEM text."
@@ -393,16 +418,14 @@ spec:
                         maxLength: 4096
                         x-kubernetes-validations:
                         - rule: "!self.contains('PRIVATE KEY')"
-                          message: a resource must not hold a private key; write ${NAME}, and list a Secret with the key NAME under spec.secrets
+                          message: a resource must not hold a private key; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                       key_password:
                         type: string
                         description: "Opens a `key` that is encrypted as PKCS #8. In a resource, only `${NAME}`."
                         maxLength: 256
                         x-kubernetes-validations:
-                        - rule: self.matches(r'^(\$\{([-_a-zA-Z0-9][-._a-zA-Z0-9]*)\})*$')
-                          message: a resource must not hold a password; write ${NAME}, and list a Secret with the key NAME under spec.secrets
-                    required:
-                    - host
+                        - rule: self.matches(r'^(\$\{([a-z0-9][-.a-z0-9]*/)?[-_a-zA-Z0-9][-._a-zA-Z0-9]*\})*$')
+                          message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                     description: How to reach the server. Any value may hold `${NAME}`, which is filled in from a Secret's key or the environment.
                     x-kubernetes-preserve-unknown-fields: true
                   name:
@@ -581,7 +604,7 @@ spec:
                 type: array
                 items:
                   type: string
-                description: Secrets in this namespace whose keys fill in `${NAME}`.
+                description: Secrets in this namespace whose keys fill in `${NAME}`. One that only `${SECRET/KEY}` names need not be listed.
               replicas:
                 type: integer
                 minimum: 0
@@ -652,6 +675,43 @@ spec:
                   priorityClassName:
                     type: string
                     description: As in a pod.
+                  topologySpreadConstraints:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: As in a pod.
+                  serviceAccountName:
+                    type: string
+                    description: As in a pod.
+                  securityContext:
+                    type: object
+                    description: As in a pod. It is laid over the default, which sets runAsNonRoot and the RuntimeDefault seccomp profile.
+                    x-kubernetes-preserve-unknown-fields: true
+                  initContainers:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: "As in a pod. One with `restartPolicy: Always` is a sidecar."
+                  volumes:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: As in a pod, but for hostPath.
+                  volumeMounts:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: For the processor's container.
+                  env:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: For the processor's container.
                   labels:
                     type: object
                     additionalProperties:

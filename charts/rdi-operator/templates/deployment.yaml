@@ -16,8 +16,6 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -45,7 +43,7 @@ spec:
             {{- end }}
             - --lease={{ include "rdi.name" . }}
             - --release-timeout={{ .Values.releaseTimeoutSeconds }}
-            - --listen=0.0.0.0:8080
+            - --listen=[::]:8080
             - --log-level={{ .Values.log.level }}
             - --log-format={{ .Values.log.format }}
           env:

@@ -29,6 +29,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, create, patch, delete]
+  # When a processor ends, it looks whether that is because its namespace is being deleted.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -56,6 +60,10 @@ rules:
     resources: [leases]
     resourceNames: [{{ include "rdi.name" . }}]
     verbs: [get, patch]
+  # For warnings that must outlive a pipeline's namespace.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -10,7 +10,7 @@ use super::selector::Selector;
 use crate::engine::execute::router::Router;
 use crate::engine::{JobId, Route, Settings};
 use crate::record::{Change, Table, same_but_for_case};
-use crate::spec::{Declared, Definition, FieldPath, JobSource, JobSpec, Json, Names, Problems, Severity};
+use crate::spec::{Declared, Definition, FieldPath, JobSource, JobSpec, Json, Names, OnUpdate, Problems, Severity};
 
 /// All that is wrong with a definition.
 pub struct Verdict {
@@ -280,9 +280,25 @@ impl Engine {
         self.jobs[job.0].outputs.iter().any(|output| output.target == target)
     }
 
-    pub fn writes_json_to(&self, target: usize) -> bool {
-        let mut outputs = self.jobs.iter().flat_map(|job| &job.outputs);
-        outputs.any(|output| output.target == target && matches!(output.shape, Shape::Json(_) | Shape::Nested(_)))
+    /// Returns the newest JSON command that the writes to a target use, and which outputs use it.
+    pub fn json_command_for(&self, target: usize) -> Option<(&'static str, &'static str)> {
+        let shapes = || {
+            self.jobs
+                .iter()
+                .flat_map(|job| &job.outputs)
+                .filter(|output| output.target == target)
+                .map(|output| &output.shape)
+        };
+        let merges = |shape: &Shape| match shape {
+            Shape::Json(on_update) => *on_update != OnUpdate::Replace && self.settings.merges_natively(),
+            shape => matches!(shape, Shape::Nested(_)),
+        };
+        match shapes().any(merges) {
+            true => Some(("JSON.MERGE", "outputs that merge or nest JSON")),
+            false => shapes()
+                .any(|shape| matches!(shape, Shape::Json(_)))
+                .then_some(("JSON.SET", "outputs of data_type json")),
+        }
     }
 
     /// Whether rows are nested into this key, which must then be merged and not replaced.

@@ -34,7 +34,7 @@ pub(crate) fn check(spec: &PipelineSpec, settings: &Settings, problems: &mut Pro
     }
     check_state(spec, problems);
     spec.verify.check(problems);
-    check_quantities(spec, problems);
+    spec.pod.iter().for_each(|pod| pod.check(problems));
     let (processors, path) = (&settings.processors, FieldPath::of("processors"));
     NumberSetting::BATCH_SIZE.check(processors.read_batch_size.as_ref(), &path, problems);
     NumberSetting::DEAD_LETTERS.check(processors.dlq_max_messages.as_ref(), &path, problems);
@@ -153,20 +153,5 @@ fn check_state(spec: &PipelineSpec, problems: &mut Problems) {
     {
         let message = "change events wait on a server that is also a target, so flushing that cache loses them";
         problems.warning(&path, message).help("give `state` a Redis of its own, with persistence");
-    }
-}
-
-/// The API server answers a bad quantity as if the fault were its own.
-fn check_quantities(spec: &PipelineSpec, problems: &mut Problems) {
-    const UNITS: &str = "n u m k M G T P E Ki Mi Gi Ti Pi Ei";
-    let Some(resources) = spec.pod.as_ref().and_then(|pod| pod.resources.as_ref()) else { return };
-    for (section, quantities) in [("requests", &resources.requests), ("limits", &resources.limits)] {
-        for (name, text) in quantities.iter().map(|(name, quantity)| (name, quantity.to_string())) {
-            let number = UNITS.split(' ').find_map(|unit| text.strip_suffix(unit)).unwrap_or(&text);
-            if !number.parse().is_ok_and(f64::is_finite) {
-                let path = FieldPath::of("pod").key("resources").key(section).key(name);
-                problems.error(&path, format!("{text} is not a quantity")).help("write it as in 500m, 2G or 2Gi");
-            }
-        }
     }
 }

@@ -134,9 +134,6 @@ pub trait Database: Send + Sync {
     /// Reads the log on from the saved progress, or else from now.
     fn follow(self: Arc<Self>, checkpointer: &mut dyn LogCheckpointer) -> Result<Box<dyn Log>, PipelineError>;
 
-    /// Drops what the source has made on the server. Gives the number of things dropped.
-    fn release(&self, load: &mut dyn FnMut() -> Result<LogCheckpoint, PipelineError>) -> Result<u64, PipelineError>;
-
     /// Names the transaction that has been open the longest, where a start can wait for one.
     fn oldest_transaction(&self) -> Result<Option<String>, PipelineError> {
         Ok(None)

@@ -45,8 +45,8 @@ pub(super) use tuples::fuzz;
 use visibility::VisibilityProbe;
 
 use super::database::{
-    ChunkRequest, Database, ForeignKey, Include, KeyType, Log, LogCheckpoint, LogCheckpointer, Login, Read, Relations,
-    Retention, ServerState, Snapshot, Table, TableDescription, Tracked,
+    ChunkRequest, Database, ForeignKey, Include, KeyType, Log, LogCheckpointer, Login, Read, Relations, Retention,
+    ServerState, Snapshot, Table, TableDescription, Tracked,
 };
 use crate::engine::Needs;
 use crate::error::PipelineError;
@@ -137,10 +137,6 @@ impl Database for MySql {
     fn follow(self: Arc<Self>, checkpointer: &mut dyn LogCheckpointer) -> Result<Box<dyn Log>, PipelineError> {
         let (dump, checkpoint) = Attacher(&self).attach(checkpointer)?;
         Ok(Box::new(log::Binlog::start(self, dump, checkpoint, checkpointer.log().position())?))
-    }
-
-    fn release(&self, _: &mut dyn FnMut() -> Result<LogCheckpoint, PipelineError>) -> Result<u64, PipelineError> {
-        Ok(0)
     }
 
     fn key_type(&self, type_name: &str) -> KeyType {

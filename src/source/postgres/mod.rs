@@ -20,6 +20,7 @@ mod prefetch;
 mod publication;
 mod publish;
 mod reader;
+mod release;
 mod replication;
 mod slot;
 mod snapshot;
@@ -35,13 +36,13 @@ pub use handle::Postgres;
 use includes::Includes;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use publication::Publications;
+pub use release::{drop_made, has_unused_slot};
 pub use slot::Names;
-use slot::Slots;
 use snapshot::Transactions;
 
 use super::database::{
-    ChunkRequest, Database, Include, KeyType, Log, LogCheckpoint, LogCheckpointer, Login, Read, Relations, Retention,
-    ServerState, Snapshot, Table, TableDescription, Tracked,
+    ChunkRequest, Database, Include, KeyType, Log, LogCheckpointer, Login, Read, Relations, Retention, ServerState,
+    Snapshot, Table, TableDescription, Tracked,
 };
 use crate::engine::Needs;
 use crate::error::PipelineError;
@@ -139,23 +140,6 @@ impl Database for Postgres {
     fn follow(self: Arc<Self>, checkpointer: &mut dyn LogCheckpointer) -> Result<Box<dyn Log>, PipelineError> {
         Attacher(&self).attach(checkpointer)?;
         Ok(Box::new(log::Wal::start(self, checkpointer.log().confirmed)?))
-    }
-
-    fn release(&self, load: &mut dyn FnMut() -> Result<LogCheckpoint, PipelineError>) -> Result<u64, PipelineError> {
-        // The slot with the pipeline's own name goes even while `state` is down: one that stays would fill the disk.
-        let (connection, mut made) = (&self.connection, load());
-        let mut dropped = Slots(connection).drop_slot(&Names::own(&self.capture))?;
-        if let Ok(made) = &mut made {
-            Attacher(self).mark_listed_publications(made)?;
-            for (_, slot) in made.made_slots.iter().filter(|(database, _)| *database == self.server.identifier) {
-                dropped += Slots(connection).drop_slot(slot)?;
-            }
-        }
-        for name in Publications(connection).publications_made_by(&self.capture)? {
-            Publications(connection).drop_publication(&name)?;
-            dropped += 1;
-        }
-        made.map(|_| dropped)
     }
 
     fn oldest_transaction(&self) -> Result<Option<String>, PipelineError> {

@@ -31,8 +31,8 @@ impl<'c> StreamReader<'c> {
     pub fn check_server<'g>(&mut self, globs: impl Iterator<Item = &'g str>) -> Result<(), PipelineError> {
         let mut tags: Vec<_> = globs.map(|glob| hash_tag(glob.split(['*', '?', '[']).next()?.as_bytes())).collect();
         tags.dedup();
-        if self.client.is_cluster() && !matches!(tags[..], [] | [Some(_)]) {
-            let message = "it is a Cluster, so `streams` must have one hash tag in all sources, as in data:{rdi}:*";
+        if self.client.is_sharded() && !matches!(tags[..], [] | [Some(_)]) {
+            let message = "it is sharded, so `streams` must have one hash tag in all sources, as in data:{rdi}:*";
             return Err(PipelineError::new(Reason::BadSetting, message).context(self.client.label()));
         }
         // Managed servers often forbid CONFIG, and still tell the policy here.

@@ -1,4 +1,5 @@
 pub mod cluster;
+pub mod enterprise;
 pub mod failpoint;
 pub mod kube;
 pub mod mysql;

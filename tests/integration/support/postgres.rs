@@ -79,7 +79,7 @@ impl Postgres {
         let mut server =
             Postgres { host: host.to_owned(), port: free_port(), database, programs, process: None, folder };
         server.write("postgresql.conf", lines.collect::<String>());
-        server.write("pg_hba.conf", "host all all all trust");
+        server.write("pg_hba.conf", "host all all all trust\nhost replication all all trust");
         server.restart();
         server
     }
@@ -102,6 +102,13 @@ impl Postgres {
             process.signal("QUIT");
             process.wait();
         }
+    }
+
+    /// As for a switchover: it first sends all of its log to its standbys.
+    pub fn shut_down(&mut self) {
+        let mut process = self.process.take().unwrap();
+        process.signal("INT");
+        process.wait();
     }
 
     pub fn restart(&mut self) {

@@ -1,5 +1,7 @@
 //! Reads certificates and private keys, as PEM or DER.
 
+pub mod given_roots;
+
 use anyhow::{Context, bail, ensure};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};

@@ -108,7 +108,7 @@ spec:
                           description: The address, the login and TLS options as a `postgresql://` or `mysql://` URL. Other settings override it.
                           maxLength: 1024
                           x-kubernetes-validations:
-                          - rule: "!self.matches(r'://[^/:@]*:[^$@][^/@]*@|password=[^$&]')"
+                          - rule: "!self.matches(r'://[^/:]*:[^$@][^/@]*@|password=[^$&]')"
                             message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                         host:
                           type: string
@@ -270,7 +270,7 @@ spec:
                           description: The address and the login as a `redis://` or `rediss://` URL. The other fields override it.
                           maxLength: 1024
                           x-kubernetes-validations:
-                          - rule: "!self.matches(r'://[^/:@]*:[^$@][^/@]*@|password=[^$&]')"
+                          - rule: "!self.matches(r'://[^/:]*:[^$@][^/@]*@|password=[^$&]')"
                             message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                         host:
                           type: string
@@ -361,7 +361,7 @@ spec:
                         description: The address and the login as a `redis://` or `rediss://` URL. The other fields override it.
                         maxLength: 1024
                         x-kubernetes-validations:
-                        - rule: "!self.matches(r'://[^/:@]*:[^$@][^/@]*@|password=[^$&]')"
+                        - rule: "!self.matches(r'://[^/:]*:[^$@][^/@]*@|password=[^$&]')"
                           message: a resource must not hold a password; write ${SECRET/KEY}, or write ${NAME} and list a Secret with the key NAME under spec.secrets
                       host:
                         type: string

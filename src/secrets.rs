@@ -23,6 +23,8 @@ pub struct Secrets {
     uses_last_values: bool,
     /// Values that come ahead of the folder's.
     given: HashMap<String, String>,
+    /// Secrets that come ahead of the merged ones, with the first choice last.
+    preferred: Vec<String>,
 }
 
 fn bad_setting(message: String) -> PipelineError {
@@ -31,7 +33,13 @@ fn bad_setting(message: String) -> PipelineError {
 
 impl Secrets {
     pub fn new(folder: PathBuf) -> Secrets {
-        Secrets { folder, last_values: Arc::default(), uses_last_values: false, given: HashMap::new() }
+        Secrets {
+            folder,
+            last_values: Arc::default(),
+            uses_last_values: false,
+            given: HashMap::new(),
+            preferred: Vec::new(),
+        }
     }
 
     pub fn with_value(mut self, name: &str, value: String) -> Secrets {
@@ -42,6 +50,11 @@ impl Secrets {
     /// Gives the last value of a name that is no longer set.
     pub fn for_release(&self) -> Secrets {
         Secrets { uses_last_values: true, ..self.clone() }
+    }
+
+    /// For a source that was declared when the pipeline listed these Secrets.
+    pub fn preferring(&self, listed: &[String]) -> Secrets {
+        Secrets { preferred: listed.to_vec(), ..self.clone() }
     }
 
     pub fn fill(&self, text: &str) -> Result<String, PipelineError> {
@@ -131,6 +144,10 @@ impl Secrets {
     }
 
     fn bytes_of(&self, name: &str) -> Result<Vec<u8>, PipelineError> {
+        if let Some(value) = self.preferred.iter().rev().find_map(|secret| self.read(&format!("{secret}/{name}")).ok())
+        {
+            return Ok(value);
+        }
         match self.read(name) {
             Ok(value) => Ok(self.last_values.lock().entry(name.to_owned()).insert_entry(value).get().clone()),
             Err(missing) => self.last_values.lock().get(name).filter(|_| self.uses_last_values).cloned().ok_or(missing),
@@ -143,6 +160,8 @@ impl Secrets {
         }
         let missing = |why: &str| PipelineError::new(Reason::SecretMissing, format!("${{{name}}} {why}"));
         match (std::fs::read(self.path_of(name)), name.split_once('/')) {
+            // An empty root or mode would turn TLS off. A bare name may be empty, as RDI's unused ones are.
+            (Ok(bytes), Some(_)) if bytes.trim_ascii().is_empty() => Err(missing("is empty")),
             (Ok(bytes), _) => Ok(bytes),
             (Err(error), _) if error.kind() != ErrorKind::NotFound => Err(missing(&format!("cannot be read: {error}"))),
             (Err(_), Some((secret, key))) => {

@@ -21,11 +21,14 @@ pub struct Released {
 /// A server that is down does not keep the others from being cleaned.
 pub fn release(pipeline: &Declared<PipelineSpec>, secrets: &Secrets) -> Result<Released, PipelineError> {
     // First, since what says which of them are ours is among the keys.
-    let captures =
-        postgres_sources(pipeline).chain(pipeline.removed_sources().iter().map(|source| source.capture(pipeline)));
-    let in_databases = sum_all(captures.map(|capture| {
+    let present = postgres_sources(pipeline).map(|capture| {
         drop_made(&Postgres::connect(&capture, secrets)?, load_checkpoint(pipeline, &capture.source, secrets), &[])
-    }))?;
+    });
+    let removed = pipeline.removed_sources().iter().map(|source| match drop_removed(pipeline, source, &[], secrets)? {
+        Removal::Dropped(count) => Ok(count),
+        Removal::NoSlotKnown => Ok(0),
+    });
+    let in_databases = sum_all(present.chain(removed))?;
     let in_state = StateStore::connect(pipeline, secrets).and_then(|mut state| state.release());
     let in_targets = pipeline.spec.targets.iter().filter_map(|(name, target)| {
         let connected =
@@ -41,22 +44,36 @@ fn sum_all(counts: impl Iterator<Item = Result<u64, PipelineError>>) -> Result<u
     all.into_iter().sum()
 }
 
+pub enum Removal {
+    /// With the number of slots and publications.
+    Dropped(u64),
+    /// The server cannot be reached, and may never have been, as when an edit has corrected its address.
+    NoSlotKnown,
+}
+
 /// Its checkpoint stays, so that the source finds the keys of deleted rows if it comes back.
 pub fn release_removed(
     pipeline: &Declared<PipelineSpec>,
     removed: &RemovedSource,
     secrets: &Secrets,
-) -> Result<u64, PipelineError> {
+) -> Result<Removal, PipelineError> {
     // Only the servers can tell whether a new address or a new source leads to the same slot or publication.
     let may_share =
         |other: &Capture| other.source == removed.name || other.slot.is_some() || other.publication.is_some();
     let running = postgres_sources(pipeline).filter(may_share).map(|capture| Postgres::connect(&capture, secrets));
-    let running = running.collect::<Result<Vec<_>, _>>()?;
+    drop_removed(pipeline, removed, &running.collect::<Result<Vec<_>, _>>()?, secrets)
+}
+
+fn drop_removed(
+    pipeline: &Declared<PipelineSpec>,
+    removed: &RemovedSource,
+    running: &[Postgres],
+    secrets: &Secrets,
+) -> Result<Removal, PipelineError> {
     let checkpoint = load_checkpoint(pipeline, &removed.name, secrets);
-    match Postgres::connect(&removed.capture(pipeline), secrets) {
-        Ok(database) => drop_made(&database, checkpoint, &running),
-        // As when the edit has corrected an address that never worked.
-        Err(_) if checkpoint.is_ok_and(|checkpoint| !has_unused_slot(&checkpoint, &running)) => Ok(0),
+    match Postgres::connect(&removed.capture(pipeline), &secrets.preferring(&removed.secrets)) {
+        Ok(database) => drop_made(&database, checkpoint, running).map(Removal::Dropped),
+        Err(_) if checkpoint.is_ok_and(|checkpoint| !has_unused_slot(&checkpoint, running)) => Ok(Removal::NoSlotKnown),
         Err(error) => Err(error),
     }
 }

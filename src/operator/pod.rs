@@ -147,7 +147,7 @@ impl PodBuilder<'_> {
 /// Fills in what the `restricted` Pod Security level asks of each container.
 fn restrict(context: &mut SecurityContext) {
     context.allow_privilege_escalation.get_or_insert(false);
-    context.capabilities.get_or_insert(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None });
+    context.capabilities.get_or_insert_with(Capabilities::default).drop.get_or_insert(vec!["ALL".to_owned()]);
 }
 
 /// A volume with one file, which holds the value of one of the pod's annotations.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::config::Config;
-use crate::command::release::release_removed;
+use crate::command::release::{Removal, release_removed};
 use crate::secrets::Secrets;
 use crate::source::postgres::Names;
 use crate::spec::{ReclaimPolicy, RemovedSource};
@@ -18,6 +18,9 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(250);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 /// The server may have been taken away for good.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
+
+/// For a server on which no slot is known.
+const GIVE_UP_UNKNOWN_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub(super) struct RemovedSources {
@@ -64,7 +67,7 @@ impl RemovedSources {
     }
 
     fn keep_trying(&self, source: &RemovedSource, report: &Arc<Mutex<RemovalReport>>) {
-        let (started, mut interval) = (Instant::now(), FIRST_INTERVAL);
+        let (started, mut interval, mut had_no_slot) = (Instant::now(), FIRST_INTERVAL, false);
         while !report.lock().has_ended {
             // Also first, since the source's worker needs a moment to let go of the slot.
             std::thread::sleep(interval);
@@ -78,15 +81,23 @@ impl RemovedSources {
                 Arc::clone(&shared.config)
             };
             let pipeline = &config.definition.pipeline;
-            let warning = release_removed(pipeline, source, &self.secrets).err().map(|error| {
+            // Slots that are made later are not this source's.
+            let removal = release_removed(pipeline, source, &self.secrets)
+                .or_else(|error| if had_no_slot { Ok(Removal::NoSlotKnown) } else { Err(error) });
+            had_no_slot = matches!(removal, Ok(Removal::NoSlotKnown));
+            let has_ended = match &removal {
+                Ok(Removal::Dropped(_)) => true,
+                Ok(Removal::NoSlotKnown) => started.elapsed() > GIVE_UP_UNKNOWN_AFTER,
+                Err(_) => started.elapsed() > GIVE_UP_AFTER,
+            };
+            let warning = removal.err().map(|error| {
                 let slot = Names::of(&source.capture(pipeline)).slot;
                 format!("the replication slot {slot}, which an edit has left unused, makes its database keep WAL and cannot be dropped: {error}")
             });
             if let Some(warning) = warning.as_ref().filter(|_| warning != report.lock().warning) {
                 tracing::warn!("{warning}");
             }
-            *report.lock() =
-                RemovalReport { has_ended: warning.is_none() || started.elapsed() > GIVE_UP_AFTER, warning };
+            *report.lock() = RemovalReport { has_ended, warning };
         }
     }
 }

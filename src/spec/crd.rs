@@ -74,7 +74,7 @@ fn refuse_literals(holder: &mut Json) {
         let (longest, rule, what) = match name.as_str() {
             "password" | "key_password" | "sentinel_password" => (MAX_PASSWORD, is_reference.as_str(), "password"),
             "key" => (MAX_PRIVATE_KEY, "!self.contains('PRIVATE KEY')", "private key"),
-            "url" => (MAX_URL, r"!self.matches(r'://[^/:@]*:[^$@][^/@]*@|password=[^$&]')", "password"),
+            "url" => (MAX_URL, r"!self.matches(r'://[^/:]*:[^$@][^/@]*@|password=[^$&]')", "password"),
             _ => continue,
         };
         field["maxLength"] = longest.into();

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FieldPath, Problems, Setting};
+use super::{FieldPath, Json, Problems, Setting};
 
 /// The operator's own volumes start with this.
 pub const OWN_VOLUME_PREFIX: &str = "rdi-";
@@ -76,6 +76,9 @@ impl PodSettings {
                     .error(&path.key("name"), format!("names that start with {OWN_VOLUME_PREFIX} are the operator's"));
             }
         }
+        self.security_context
+            .iter()
+            .for_each(|context| check_confinement(&serde_json::json!(context), &path, problems));
         for (index, container) in self.init_containers.iter().enumerate() {
             check_container(container, &path.key("initContainers").index(index), problems);
         }
@@ -88,8 +91,25 @@ impl PodSettings {
     }
 }
 
+/// For the security context of a pod or of a container, which spell these alike.
+fn check_confinement(context: &Json, owner: &FieldPath, problems: &mut Problems) {
+    let refused = [
+        ("windowsOptions", context["windowsOptions"]["hostProcess"] == true),
+        (
+            "seLinuxOptions",
+            context["seLinuxOptions"]["type"].as_str().is_some_and(|name| !name.starts_with("container_")),
+        ),
+        ("seccompProfile", context["seccompProfile"]["type"] == "Unconfined"),
+        ("appArmorProfile", context["appArmorProfile"]["type"] == "Unconfined"),
+    ];
+    for (field, _) in refused.into_iter().filter(|(_, is_asked)| *is_asked) {
+        problems.error(&owner.key("securityContext").key(field), "a processor pod may not be unconfined");
+    }
+}
+
 fn check_container(container: &Container, path: &FieldPath, problems: &mut Problems) {
     let context = container.security_context.clone().unwrap_or_default();
+    check_confinement(&serde_json::json!(context), path, problems);
     let mut added = context.capabilities.iter().flat_map(|capabilities| capabilities.add.iter().flatten());
     let refused = [
         ("privileged", context.privileged == Some(true)),

@@ -62,7 +62,7 @@ pub(super) fn is_password(field: &str) -> bool {
 /// Calls `found` on each password or private key that a pipeline has in clear text.
 pub fn visit_literals(pipeline: &mut Json, found: &mut impl FnMut(&FieldPath, &mut Json)) {
     static URL_WITH_PASSWORD: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?i)://[^/:@]*:[^/@]+@|[?&]\w*password=[^&]").expect("a valid pattern"));
+        LazyLock::new(|| Regex::new(r"(?i)://[^/:]*:[^/@]+@|[?&]\w*password=[^&]").expect("a valid pattern"));
     visit_pipeline(pipeline, &mut |name, path, value| {
         let is_literal = match value.as_str().map(|text| REFERENCE.replace_all(text, "")) {
             Some(rest) if is_password(name) => !rest.is_empty(),

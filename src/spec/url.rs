@@ -58,9 +58,11 @@ impl ServerUrl {
     }
 
     fn refuse_options(&self) -> Result<(), String> {
-        self.options
-            .first()
-            .map_or(Ok(()), |(name, _)| Err(format!("the URL has the option {name}, which is not supported")))
+        let Some((name, _)) = self.options.first() else { return Ok(()) };
+        // What follows a `?` in a password looks like options too.
+        let is_password = self.options.iter().any(|(name, value)| name.contains('@') || value.contains('@'));
+        let name = if is_password { "an option".to_owned() } else { format!("the option {name}") };
+        Err(format!("the URL has {name}, which is not supported"))
     }
 
     /// Removes the option that has one of these names, and returns its value.
@@ -145,8 +147,8 @@ impl RedisUrl {
 /// The host, the port and the path of a URL whose references are not filled in. Of one that is a reference, all of it.
 pub(super) fn without_login(url: &str) -> &str {
     let Some((_, rest)) = url.split_once("://") else { return secrets::names_in(url).next().map_or("", |_| url) };
-    let rest = rest.rsplit_once('@').map_or(rest, |(_, address)| address);
-    rest.split(['?', '#']).next().unwrap_or_default().trim()
+    let before_options = rest.split(['?', '#']).next().unwrap_or_default();
+    before_options.rsplit_once('@').map_or(before_options, |(_, address)| address).trim()
 }
 
 /// Returns a connection's `host`, without the brackets of an IPv6 address. The error quotes nothing of it.

@@ -43,6 +43,10 @@ fn each_secret_gives_its_own_password() {
     }
     let processor = folder.start(&[]);
     assert_has(&processor.wait_for_error("SecretMissing"), "there is no Secret db-app with the key password");
+    folder.write("secrets/db-app/password", "\n");
+    crate::support::wait_until("the empty key to be named", || {
+        processor.wait_for_error("SecretMissing").ends_with("is empty")
+    });
     folder.write("secrets/db-app/password", "of the database");
     assert_has(&processor.wait_for_error("BadSetting"), "lower-case letters");
     folder.write("secrets/STAGE", "test");
@@ -126,6 +130,7 @@ fn other_spellings_of_a_reference_are_refused() {
         ("url: 'redis://:$PASS@h'", "write ${PASS} or"),
         ("host: 'redis://:hunter2@h:6379'", "host holds a URL; put that in url"),
         ("url: 'redis://:hunter2#@h'", "the URL cannot be read"),
+        ("url: 'redis://u:1?hunter2@h'", "the URL has an option"),
         ("url: 'http://h'", "must start with redis:// or rediss://"),
         ("url: 'rediss://h?ssl_cert_reqs=none'", "the option ssl_cert_reqs"),
         ("host: h, tls: maybe", "expected true or false"),

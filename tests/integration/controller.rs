@@ -407,6 +407,7 @@ fn a_pod_names_no_user_and_cannot_reach_into_its_node() {
     for (pod, words) in [
         ("volumes: [{name: v, hostPath: {path: /}}]", "may not mount its node's files"),
         ("hostNetwork: true", "hostNetwork: unknown field"),
+        ("securityContext: {seLinuxOptions: {type: spc_t}}", "may not be unconfined"),
         ("hostPID: true", "hostPID: unknown field"),
         (
             "initContainers: [{name: c, image: i, securityContext: {privileged: true}}]",
@@ -424,7 +425,7 @@ fn a_pod_names_no_user_and_cannot_reach_into_its_node() {
         assert_has(message(&kube.wait_for_reason("rdipipeline/shop", "InvalidSpec")), words);
     }
     assert_eq!(kube.get("statefulset/shop-processor")["spec"], set["spec"]);
-    for url in ["redis://:literal@h", "redis://h?password=literal"] {
+    for url in ["redis://:literal@h", "redis://me@corp:literal@h", "redis://h?password=literal"] {
         let manifest = shop(&json!({"state": {"connection": {"url": url}}}));
         assert_has(&kube.try_apply(&[manifest], &[]).expect(1).stderr, "a resource must not hold a password");
     }

@@ -61,7 +61,8 @@ fn every_field_is_in_the_manual() {
             .filter(|(_, field)| field.get("x-no-effect").is_none());
         // What lies under these is Kubernetes's own, or is for sources that are refused.
         let is_opaque = |name: &str, field: &Json| {
-            matches!(name, "affinity" | "tolerations")
+            matches!(name, "affinity" | "tolerations" | "topologySpreadConstraints" | "securityContext")
+                || matches!(name, "initContainers" | "volumes" | "volumeMounts" | "env")
                 || field["properties"].get("database").is_some()
                 || name == "tables"
         };

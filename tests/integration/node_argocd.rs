@@ -99,6 +99,8 @@ impl ArgoCd {
             (name.into(), self.kube.namespace.as_str().into());
         application["spec"]["source"]["repoURL"] = format!("file://{}", self.repository.path()).into();
         application["spec"]["destination"]["namespace"] = namespace.into();
+        // So that a difference which arises by itself stays, and fails the next wait.
+        application["spec"]["syncPolicy"]["automated"]["selfHeal"] = false.into();
         crate::support::overlay(&mut application["spec"]["source"], source);
         self.kube.apply(&[application]);
     }
@@ -185,11 +187,9 @@ fn argo_cd_syncs_edits_reverts_and_prunes() {
     argo.git(&["revert", "--no-edit", "HEAD"]);
     argo.wait_for("shop", "Healthy");
 
-    // With self-healing on, anything that was out of sync by itself would have caused one more sync.
     for (name, syncs) in [("shop", 4), ("operator", 1)] {
         let status = argo.wait_for(name, "Healthy");
-        let healed = &status["operationState"]["operation"]["sync"]["autoHealAttemptsCount"];
-        assert_eq!((status["history"].as_array().unwrap().len(), healed), (syncs, &Json::Null), "{status}");
+        assert_eq!(status["history"].as_array().unwrap().len(), syncs, "{status}");
     }
 
     assert_eq!(database.sql("SELECT count(*) FROM pg_replication_slots"), "1");

@@ -1,12 +1,16 @@
 //! A failover to a standby that keeps a copy of the slot, which PostgreSQL 17 added.
 
+use crate::support::pipeline::Folder;
 use crate::support::postgres::{Postgres, counter, table_of};
+use crate::support::process::Run;
 use crate::support::redis::Redis;
+use crate::support::topology::RedisCluster;
 use crate::support::{Need, assert_has, json, suite, wait_for};
 
 suite!(Need::Programs(&["postgres-18", "psql", "redis-server"]);
     a_switchover_costs_no_backfill,
     a_failover_that_loses_what_was_written_is_a_gap,
+    half_a_batch_on_a_cluster_counts_as_written,
 );
 
 /// A primary with the table `t`, and a standby that copies its slots.
@@ -57,6 +61,21 @@ fn a_switchover_costs_no_backfill() {
     folder.verify(&[], 0);
     assert!(!processor.process.log().contains("changes were missed"), "{}", processor.process.log());
     assert_eq!(counter(&redis, "written:default"), 103);
+}
+
+fn half_a_batch_on_a_cluster_counts_as_written() {
+    let ((mut primary, mut standby), state, cluster) = (primary_and_standby(), Redis::start(), RedisCluster::start());
+    let mut config = primary.config(&json!({}));
+    config["targets"] = json!({"target": cluster.connection()});
+    let folder = Folder::new(&state, &state, &config, &[]);
+    let processor = folder.start(&[]);
+    folder.command("wait", &[]).run().ok();
+    wait_for_copy_of_slot(&primary, &standby);
+    // Whether it was inside a batch cannot be told afterwards, so any crash must count as that.
+    drop(processor);
+    primary.shut_down();
+    promote(&mut standby, &primary);
+    assert_has(&folder.drain().expect(0).stderr, "the server has been promoted");
 }
 
 fn a_failover_that_loses_what_was_written_is_a_gap() {

@@ -109,6 +109,10 @@ fn modes_and_certificates_do_what_they_do_in_psql() {
     rig.issue("self-signed", "localhost", "", &[LEAF]);
     rig.issue("marked-ca", "localhost", "ca", &[CA]);
     rig.issue("for-clients", "localhost", "ca", &["extendedKeyUsage=clientAuth"]);
+    rig.issue("ca-for-clients", "localhost", "ca", &[CA, "extendedKeyUsage=clientAuth"]);
+    rig.issue("critical", "localhost", "ca", &[CA, "1.2.3.4=critical,ASN1:NULL"]);
+    rig.issue("pinned", "pinned", "", &[LEAF]);
+    rig.issue("vouched", "localhost", "pinned", &[LEAF]);
     rig.issue("impostor", "ca", "", &[CA]);
     rig.issue("limited", "limited", "", &[CA, "nameConstraints=permitted;DNS:example.com"]);
     rig.issue("outside", "db.localhost", "limited", &["subjectAltName=DNS:localhost"]);
@@ -131,6 +135,9 @@ fn modes_and_certificates_do_what_they_do_in_psql() {
         ("self-signed", "self-signed", 5),
         ("marked-ca", "ca", 5),
         ("for-clients", "ca", 0),
+        ("ca-for-clients", "ca", 0),
+        ("critical", "ca", 0),
+        ("vouched", "pinned", 0),
         ("outside", "limited", 0),
         ("chained", "ca", 5),
         ("version-1", "ca", 5),

@@ -28,7 +28,11 @@ pub(super) struct Checkpointer<'c> {
     /// `None` unless `state` evicts keys.
     backup: Option<Backup>,
     read_horizon: Option<Arc<AtomicU64>>,
+    last_read_horizon: LastReadHorizon,
 }
+
+/// That of this process's last session which has read the log.
+pub(super) type LastReadHorizon = Arc<Mutex<Option<Arc<AtomicU64>>>>;
 
 /// The stored fields of the checkpoint. It outlasts a session, so that an evicted checkpoint does not start a load again.
 pub(super) type Backup = Arc<Mutex<BTreeMap<String, String>>>;
@@ -55,6 +59,7 @@ impl<'c> Checkpointer<'c> {
         source: &'c str,
         partition: String,
         backup: &Backup,
+        last_read_horizon: &LastReadHorizon,
     ) -> Result<Checkpointer<'c>, PipelineError> {
         session.state.source(source).take_checkpoint(&session.id)?;
         let eviction = session.state.eviction()?;
@@ -82,6 +87,7 @@ impl<'c> Checkpointer<'c> {
             losses: Vec::new(),
             backup,
             read_horizon: None,
+            last_read_horizon: Arc::clone(last_read_horizon),
         })
     }
 
@@ -97,9 +103,15 @@ impl<'c> Checkpointer<'c> {
                 index.recover(writer.client(), self.source)?;
                 failpoint::reach("after-index-recovery");
             }
+            let is_sharded =
+                self.session.processor.target(taken.target).is_some_and(|(writer, _)| writer.client().is_sharded());
             let Some(fence) = self.fences.0.get_mut(&taken.target) else { continue };
-            // The checkpoint does not say what the last batch had read.
-            self.checkpoint.log.read_horizon.take_if(|_| fence.serial > fence.confirmed);
+            // The checkpoint may not know of the last batch. On a sharded target, half a batch leaves no trace.
+            if fence.serial > fence.confirmed || is_sharded {
+                let last = self.last_read_horizon.lock().as_ref().map(|horizon| horizon.load(Ordering::Relaxed));
+                self.checkpoint.log.read_horizon =
+                    self.checkpoint.log.read_horizon.zip(last).map(|(saved, last)| saved.max(last));
+            }
             let note = serde_json::from_str::<AppendedRows>(&std::mem::take(&mut fence.note));
             if let Some(AppendedRows { table, rows, are_documents }) =
                 note.ok().filter(|_| fence.serial > fence.confirmed)
@@ -182,6 +194,7 @@ impl LogCheckpointer for Checkpointer<'_> {
     }
 
     fn track_read_horizon(&mut self, horizon: Arc<AtomicU64>) {
+        *self.last_read_horizon.lock() = Some(Arc::clone(&horizon));
         self.read_horizon = Some(horizon);
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::backfiller::Backfiller;
 use super::catalog::CatalogAge;
-use super::checkpointer::{Backup, Checkpointer};
+use super::checkpointer::{Backup, Checkpointer, LastReadHorizon};
 use super::followed::Tables;
 use super::follower::{CatalogNews, LogFollower, LogProgress, wait_until_visible};
 use super::indexing::{Staleness, note_stale};
@@ -46,6 +46,7 @@ struct Memory {
     /// As last saved, so that it outlasts a flush of `state`.
     dedicated: Option<Dedicated>,
     backup: Backup,
+    last_read_horizon: LastReadHorizon,
 }
 
 struct DatabaseSource<'s> {
@@ -157,7 +158,8 @@ impl<'s> DatabaseSource<'s> {
         );
         session.connect_targets(&tables.engine)?;
         claim(&mut session, &*database, &server.partition)?;
-        let mut checkpointer = Checkpointer::take_over(session, source, server.partition, &memory.backup)?;
+        let mut checkpointer =
+            Checkpointer::take_over(session, source, server.partition, &memory.backup, &memory.last_read_horizon)?;
         checkpointer.checkpoint.dedicated =
             checkpointer.checkpoint.dedicated.take().or_else(|| memory.dedicated.clone());
         checkpointer.use_targets(&tables.engine)?;

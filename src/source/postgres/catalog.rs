@@ -12,6 +12,8 @@ pub struct Server {
     pub version: u32,
     pub wal_level: String,
     pub is_standby: bool,
+    /// Tells a server from a physical copy of it, which has the same identifier.
+    pub started: String,
     /// Quoted as SQL needs it.
     pub user: String,
     pub may_replicate: bool,

@@ -65,7 +65,7 @@ impl Wal {
             if database.server.has_transaction_timeout() {
                 client.set("transaction_timeout", "0").await?;
             }
-            client.start(names, from).await.map(|()| client)
+            client.start(&names.slot, &names.publication, from).await.map(|()| client)
         };
         let client = connection::within(&connection.runtime, SILENCE_TIMEOUT, start);
         let client = client.map_err(|failure| connection.error_of(failure))?;

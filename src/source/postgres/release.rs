@@ -21,8 +21,11 @@ pub fn drop_made(
     running: &[Postgres],
 ) -> Result<u64, PipelineError> {
     let Postgres { connection, capture, server, .. } = source;
-    let in_use =
-        || running.iter().filter(|other| other.server.identifier == server.identifier).map(|other| &other.names);
+    // A standby's slots and publications follow those of its primary.
+    let is_same = |other: &&Postgres| {
+        other.server.identifier == server.identifier && (other.server.started == server.started || server.is_standby)
+    };
+    let in_use = || running.iter().filter(is_same).map(|other| &other.names);
     // The slot with the pipeline's own name goes even while `state` is down: one that stays would fill the disk.
     let (mut slots, mut dropped) = (vec![Names::own(capture)], 0);
     if let Ok(checkpoint) = &mut checkpoint {

@@ -15,7 +15,6 @@ use tokio_postgres::types::PgLsn;
 use super::connection::{Connection, SESSION};
 use super::dialer::Stream;
 use super::failure::Failure;
-use super::slot::Names;
 use crate::error::{PipelineError, Reason};
 use crate::source::database::Login;
 
@@ -87,10 +86,10 @@ impl Replication {
         self.last_row().await
     }
 
-    pub async fn start(&mut self, names: &Names, from: u64) -> Result<(), Failure> {
+    pub async fn start(&mut self, slot: &str, publication: &str, from: u64) -> Result<(), Failure> {
         // The replication grammar has no E'' strings, and a backslash means nothing in it.
-        let publication = escape_identifier(&names.publication).replace('\'', "''");
-        let (slot, from) = (escape_identifier(&names.slot), PgLsn::from(from));
+        let publication = escape_identifier(publication).replace('\'', "''");
+        let (slot, from) = (escape_identifier(slot), PgLsn::from(from));
         let sql = format!(
             "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names '{publication}')"
         );

@@ -9,6 +9,7 @@ SELECT json_build_object(
   'free_slots', current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
   'keeps_unlimited_wal', current_setting('max_slot_wal_keep_size', true) IS NOT DISTINCT FROM '-1',
   'timeline', CASE WHEN pg_is_in_recovery() THEN '' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
+  'started', extract(epoch FROM pg_postmaster_start_time())::text,
   'database', current_database(),
   'encoding', getdatabaseencoding(),
   'identifier', (SELECT system_identifier FROM pg_control_system()) || '/'

@@ -10,7 +10,8 @@ use crate::error::{PipelineError, Reason};
 use crate::source::database::{Snapshot, Visibility};
 
 /// The order matters: the log's position is taken once the snapshot is.
-pub(super) const QUERY: &str = "SELECT pg_current_snapshot()::text || ' ' || pg_current_wal_flush_lsn()";
+pub(super) const QUERY: &str =
+    "SELECT concat_ws(' ', pg_current_snapshot(), pg_current_wal_flush_lsn(), pg_current_wal_insert_lsn())";
 
 fn parse(text: &str) -> Option<Snapshot> {
     let (snapshot, lsn) = text.split_once(' ')?;
@@ -29,8 +30,11 @@ impl Transactions<'_> {
     }
 
     pub fn read_snapshot(&self, text: &str) -> Result<Snapshot, PipelineError> {
-        let snapshot = parse(text).ok_or_else(|| self.0.error(Reason::ServerRefuses, "its snapshot cannot be read"))?;
-        self.0.read_horizon.fetch_max(snapshot.end, Ordering::Relaxed);
+        // A query also sees commits that did not wait for the disk, so the horizon is where the log is being written.
+        let parsed = text.rsplit_once(' ').and_then(|(rest, inserted)| parse(rest).zip(inserted.parse::<PgLsn>().ok()));
+        let (snapshot, inserted) =
+            parsed.ok_or_else(|| self.0.error(Reason::ServerRefuses, "its snapshot cannot be read"))?;
+        self.0.read_horizon.fetch_max(inserted.into(), Ordering::Relaxed);
         Ok(snapshot)
     }
 

@@ -10,9 +10,11 @@ use rustls::pki_types::{
 };
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use x509_cert::der::oid::db::rfc5280::ID_KP_SERVER_AUTH;
+use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
 use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{BasicConstraints, NameConstraints, SubjectAltName};
+use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName};
 use x509_cert::{Certificate, Version};
 
 #[derive(Debug)]
@@ -31,7 +33,8 @@ impl Verifier {
 
     /// For the certificates whose form webpki refuses: those of version 1, and those that are marked as a CA.
     fn is_issued_by(&self, leaf: &Certificate, root: &Certificate) -> Result<bool, Error> {
-        if leaf.tbs_certificate().issuer() != root.tbs_certificate().subject() || limits_names(root) {
+        if leaf.tbs_certificate().issuer() != root.tbs_certificate().subject() || limits_names(root) || !may_issue(root)
+        {
             return Ok(false);
         }
         let (signed, algorithm) = (encoded(leaf.tbs_certificate())?, encoded(leaf.signature_algorithm())?);
@@ -63,12 +66,17 @@ impl ServerCertVerifier for Verifier {
         if is_ca || is_old {
             let is_trusted = roots.iter().any(|root| *root == leaf || self.is_issued_by(&leaf, root) == Ok(true));
             let kind = if is_old { "an X.509 version 1 certificate" } else { "a certificate that is marked as a CA" };
+            check_extensions(&leaf)?;
             if !is_trusted {
                 return Err(Error::General(format!("{kind} must be a given root, or be signed directly by one")));
             }
-        } else if !roots.contains(&leaf) {
+        } else if roots.contains(&leaf) {
+            check_extensions(&leaf)?;
+        } else {
             let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(stored);
+            store.add_parsable_certificates(
+                stored.into_iter().zip(&roots).filter(|(_, root)| may_issue(root)).map(|(der, _)| der),
+            );
             let parsed = ParsedCertificate::try_from(given)?;
             verify_server_cert_signed_by_trust_anchor(&parsed, &store, intermediates, now, self.algorithms.all)?;
         }
@@ -139,6 +147,35 @@ fn check_dates(certificate: &Certificate, now: UnixTime) -> Result<(), Certifica
         now if now > validity.not_after.to_unix_duration().as_secs() => Err(CertificateError::Expired),
         _ => Ok(()),
     }
+}
+
+/// A server's own certificate, given as a root, vouches for no other.
+fn may_issue(root: &Certificate) -> bool {
+    let root = root.tbs_certificate();
+    match (root.get_extension::<BasicConstraints>(), root.get_extension::<KeyUsage>()) {
+        (_, Ok(Some((_, usage)))) if !usage.key_cert_sign() => false,
+        (Ok(Some((_, constraints))), Ok(_)) => constraints.ca,
+        (Ok(None), Ok(usage)) => usage.is_some() || root.version() == Version::V1,
+        _ => false,
+    }
+}
+
+/// For a certificate that webpki does not look at.
+fn check_extensions(leaf: &Certificate) -> Result<(), CertificateError> {
+    const KNOWN: [ObjectIdentifier; 4] =
+        [BasicConstraints::OID, KeyUsage::OID, ExtendedKeyUsage::OID, SubjectAltName::OID];
+    let leaf = leaf.tbs_certificate();
+    if leaf
+        .extensions()
+        .into_iter()
+        .flatten()
+        .any(|extension| extension.critical && !KNOWN.contains(&extension.extn_id))
+    {
+        return Err(CertificateError::UnhandledCriticalExtension);
+    }
+    let purposes = leaf.get_extension::<ExtendedKeyUsage>().map_err(|_| CertificateError::BadEncoding)?;
+    let is_for_servers = purposes.is_none_or(|(_, purposes)| purposes.0.contains(&ID_KP_SERVER_AUTH));
+    if is_for_servers { Ok(()) } else { Err(CertificateError::InvalidPurpose) }
 }
 
 fn limits_names(issuer: &Certificate) -> bool {

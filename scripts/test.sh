@@ -14,6 +14,7 @@ need_mysql
 need_mariadb_plugins
 need_promtool
 need_release
+need_debezium
 
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings
@@ -34,9 +35,11 @@ else
   trap 'CLUSTER_STATE=$work/cluster scripts/cluster.sh down && rm -rf "$work"' EXIT
   clean_up_on_signals
   start_node "$work"
+  scripts/collector-image.sh localhost/debezium-server:dev | scripts/cluster.sh load-image - >/dev/null
   inside=(scripts/cluster.sh exec)
   RDI_TEST_HOST_IP=$("${inside[@]}" printenv CLUSTER_NODE_IP)
   export RDI_TEST_CONTEXT=test RDI_TEST_IMAGE=localhost/rdi-operator:dev RDI_TEST_HOST_IP
+  export RDI_TEST_COLLECTOR_IMAGE=localhost/debezium-server:dev
 fi
 # The cluster's network leads nowhere, so everything is built first.
 cargo test --locked --no-run

@@ -14,6 +14,7 @@ conda_package() {
     kubelet | kube-proxy) echo kubernetes-node ;;
     kubectl) echo kubernetes-client ;;
     initdb | postgres | psql | pgbench | pg_*) echo postgresql ;;
+    mvn) echo maven ;;
     helm) echo kubernetes-helm ;;
     *) echo "$1" ;;
   esac
@@ -115,6 +116,26 @@ need_promtool() {
   apt_unpack "$package" promtool
   mkdir -p "$TOOLS/bin"
   ln -sf ../promtool/usr/bin/promtool "$TOOLS/bin/promtool"
+}
+
+# The release that the chart names. It goes on PATH as debezium-server, which is a link to its run.sh.
+need_debezium() {
+  local version
+  need_apart java-21 openjdk=21 java
+  need_apart mongod mongodb mongod
+  need_apart python-pymongo pymongo python
+  need_apart postgres-13 postgresql=13 postgres
+  version=$(sed -n 's/^  image: .*debezium\/server://p' charts/rdi-operator/values.yaml)
+  [[ ! -f $TOOLS/debezium-server/debezium-server-dist-$version-runner.jar ]] || return 0
+  need mvn
+  echo "Installing Debezium Server $version into .tools/" >&2
+  rm -rf "$TOOLS/debezium-server"
+  # Later versions of the plugin insist on the archive's parent POM, which is not published.
+  mvn --batch-mode --quiet -Dmaven.repo.local="$TOOLS/download" org.apache.maven.plugins:maven-dependency-plugin:2.8:copy \
+    -Dartifact="io.debezium:debezium-server-dist:$version:tar.gz" -DoutputDirectory="$TOOLS/download" >&2
+  tar -xzf "$TOOLS"/download/*.tar.gz -C "$TOOLS"
+  rm -r "$TOOLS/download"
+  ln -sf ../debezium-server/run.sh "$TOOLS/bin/debezium-server"
 }
 
 # Prints nothing where a node can run.

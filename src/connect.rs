@@ -25,7 +25,7 @@ pub fn is_outdated(client: &mut Client, spec: &RedisConnection, secrets: &Secret
     resolve(spec, secrets).is_ok_and(|options| options != *client.options()) || client.may_have_failed_over()
 }
 
-fn resolve(spec: &RedisConnection, secrets: &Secrets) -> Result<Options, PipelineError> {
+pub fn resolve(spec: &RedisConnection, secrets: &Secrets) -> Result<Options, PipelineError> {
     let bad_setting = |message: String| PipelineError::new(Reason::BadSetting, message);
     let url = spec.url.as_deref().map(|url| RedisUrl::parse(&secrets.fill_url(url)?).map_err(bad_setting));
     let url = url.transpose()?.unwrap_or_default();

@@ -127,6 +127,8 @@ reasons! {
     ReplicaBehind: Pending, Transient, "With `wait_enabled`, no replica confirmed a batch.",
         "Fix the replica, or raise `wait_timeout`.";
     SourceUnfit: Pending, AfterFix, "The database is not prepared.", "Run the SQL in the message.";
+    CollectorFailed: Pending, Transient, "Debezium Server has stopped with an error, and is started again.",
+        "The message quotes it. The log level `debug` shows its whole log.";
     TableUnfit: Parked, AfterFix, "A table cannot be followed. The others are.",
         "Run the SQL in the message, or fix the job.";
     TableNotFound: Pending, Transient, "No source has the job's table.",

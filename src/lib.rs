@@ -3,6 +3,7 @@
 
 mod backfill;
 pub mod cli;
+mod collector;
 mod command;
 mod connect;
 mod cores;

@@ -154,7 +154,7 @@ impl<'p> Previewer<'p> {
             Value::Object(row) => return self.plain(row, arena).map(Ok),
             other => return Err(format!("expected a row or a Debezium event, found {}", other.type_name())),
         };
-        let decoder = Decoder { max_event_bytes: usize::MAX, full_rows: self.options.full_rows };
+        let decoder = Decoder { max_event_bytes: usize::MAX, full_rows: self.options.full_rows, full_documents: false };
         let mut change =
             match decoder.decode(Ok(key.into()), value, Position::default(), arena).map_err(|bad| bad.reason)? {
                 Event::Change(change) => change,

@@ -6,6 +6,12 @@ image:
 # Such as [{name: registry}]. Processor pods look for the same names in their own namespaces.
 imagePullSecrets: []
 
+# For pipelines with an Oracle, SQL Server or MongoDB source, or with `collector: debezium`.
+collector:
+  image: quay.io/debezium/server:3.6.3.Final
+  # The image's own user. It is left out on OpenShift, which assigns one.
+  runAsUser: 185
+
 # One replica works, and the others stand by.
 replicaCount: 2
 # The only namespace to watch. Empty means all.

@@ -135,6 +135,8 @@ spec:
           args:
             - operator
             - --image-pull-policy=IfNotPresent
+            - --collector-image=quay.io/debezium/server:3.6.3.Final
+            - --collector-user=185
             - --lease=rdi-operator
             - --release-timeout=60
             - --listen=[::]:8080

@@ -18,8 +18,9 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
     let Some(definition) = args.pipeline.load_valid(&mut io::stderr())? else { return Ok(Finding::Wrong) };
+    let spec = &definition.pipeline.spec;
     ensure!(
-        definition.pipeline.spec.native_sources().next().is_some() || !args.tables.is_empty(),
+        spec.native_sources().chain(spec.managed_sources()).next().is_some() || !args.tables.is_empty(),
         "the pipeline reads no database itself; have Debezium take a snapshot"
     );
     let Requested { backfills, releases } = request_backfill(&definition, &args.pipeline.secrets(), &args.tables)?;

@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 
 use super::problems::Totals;
+use crate::collector::settings::Settings;
 use crate::engine::{self, Engine, JobId};
 use crate::error::PipelineError;
 use crate::secrets::Secrets;
 use crate::sink::FencedWriter;
 use crate::source::database::{Fault, Faults};
-use crate::spec::{Definition, JobSource, Severity, SourceType};
+use crate::spec::{Definition, JobSource, Severity};
 use crate::state::StateStore;
 use crate::tables::checkpoint::Checkpoint;
 use crate::tables::include_tables::view_message;
@@ -31,14 +32,17 @@ impl<W: Write> Check<'_, W> {
             .conflicts(pipeline)
             .iter()
             .try_for_each(|warning| self.say(Severity::Warning, "secrets", warning))?;
-        let external = spec.sources.iter().filter(|(_, source)| source.r#type == Some(SourceType::External));
-        let globs: Vec<_> = external.map(|(name, _)| spec.streams_of(name)).collect();
+        let globs: Vec<_> = pipeline.stream_sources().map(|(.., glob)| glob).collect();
         let state = StateStore::connect(pipeline, self.secrets);
         self.error(state.and_then(|mut state| state.streams().check_server(globs.iter().map(String::as_str))))?;
         for target in (0..spec.targets.len()).map(|index| FencedWriter::connect(spec, index, self.secrets, None)) {
             self.error(target.and_then(|mut target| target.require_commands(&engine)))?;
         }
-        let mut fed = Some(Vec::new()).filter(|_| !spec.has_external_source());
+        for (source, _) in spec.managed_sources() {
+            self.error(Settings::resolve(pipeline, source, self.secrets))?;
+            writeln!(self.out, "sources.{source}: note: only its collector can log in, so the database was not tried")?;
+        }
+        let mut fed = Some(Vec::new()).filter(|_| !spec.has_stream_source());
         for (source, _) in spec.native_sources() {
             let found = self.source(definition, &engine, source)?;
             fed = fed.zip(found).map(|(fed, found)| [fed, found].concat());

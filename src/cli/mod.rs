@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod backfill;
+mod collector_config;
 mod connect;
 mod diff;
 mod dismiss;
@@ -77,12 +78,22 @@ enum Command {
     Dismiss(dismiss::Args),
     /// Removes a stopped pipeline's own keys, slots and publications
     Release(release::Args),
+    /// Prints application.properties for a Debezium Server that you run yourself
+    CollectorConfig(collector_config::Args),
+    /// Copies this program, so that a container of another image can run it
+    #[command(hide = true)]
+    CopyTo { file: std::path::PathBuf },
     /// Prints the CustomResourceDefinitions
     Crds,
     /// Prints a JSON Schema for editors
     Schema { file: generate::FileKind },
     /// Prints a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+fn copy_to(file: &std::path::Path) -> anyhow::Result<Finding> {
+    std::fs::copy(std::env::current_exe()?, file)?;
+    Ok(Finding::Fine)
 }
 
 pub fn main() -> ExitCode {
@@ -104,6 +115,8 @@ pub fn main() -> ExitCode {
         Command::Dlq(command) => dlq::run(&command),
         Command::Dismiss(args) => dismiss::run(&args),
         Command::Release(args) => release::run(&args),
+        Command::CollectorConfig(args) => collector_config::run(&args),
+        Command::CopyTo { file } => copy_to(&file),
         Command::Crds => generate::crds(),
         Command::Schema { file } => generate::schema(file),
         Command::Completions { shell } => generate::completions(shell, Cli::command()),

@@ -46,6 +46,9 @@ pub(super) struct Args {
     /// Takes up valid changes of PATH while running
     #[arg(long, conflicts_with = "until_idle")]
     watch: bool,
+    /// The folder with Debezium Server's run.sh, for sources that have a collector
+    #[arg(long, value_name = "FOLDER", env = "RDI_DEBEZIUM_SERVER")]
+    debezium_server: Option<std::path::PathBuf>,
     /// Set by the operator, which then tells a terminating pod whether to release its pipeline
     #[arg(long, env = "RDI_POD_UID", hide = true)]
     pod_uid: Option<String>,
@@ -60,7 +63,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Finding> {
         let termination = runtime::termination()?;
         let mut watched = Watched::new(&args.pipeline);
         let Some(definition) = watched.load()? else { return Ok(Finding::Wrong) };
+        anyhow::ensure!(
+            !args.until_idle || definition.pipeline.spec.managed_sources().next().is_none(),
+            "--until-idle cannot be used with a collector, which does not tell when it has caught up"
+        );
         let options = Options {
+            debezium_server: args.debezium_server.clone(),
             secrets: args.pipeline.secrets(),
             until_idle: args.until_idle,
             is_observed: args.listen.is_some(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::collector::jobs::Jobs;
 use crate::engine::{self, Engine};
 use crate::error::PipelineError;
 use crate::record::same_but_for_case;
@@ -47,7 +48,27 @@ pub fn request_backfill(
     let mut tables = StreamTables::default();
     tables.reload(&mut state, &engine)?;
     requested.releases.extend(tables.release(&engine, is_wanted));
-    tables.save(&mut state).map(|()| requested)
+    tables.save(&mut state)?;
+    for (source, _) in pipeline.spec.managed_sources() {
+        let (prefix, jobs) = (pipeline.collected_prefix(source), Jobs::of(definition, &engine, source).states);
+        let mut requests = Vec::from_iter(jobs.keys().filter(|_| wanted.is_empty()).cloned().map(BackfillRequest::Job));
+        let streams = state.owners().known_streams(&format!("{prefix}*"))?;
+        let known = streams.iter().filter_map(|(stream, _)| stream.strip_prefix(&prefix));
+        let own = jobs.keys().filter_map(|job| engine.job_named(job));
+        requested.backfills.extend(known.clone().filter(|_| wanted.is_empty()).map(str::to_owned));
+        for given in wanted {
+            let is_known = |name: &str| {
+                is_named(given, name) || name.split_once('.').is_some_and(|(_, rest)| is_named(given, rest))
+            };
+            if known.clone().any(is_known) || own.clone().any(|job| engine.router.names(job, given)) {
+                requests.push(BackfillRequest::Read(given.clone()));
+                requested.backfills.insert(given.clone());
+                requested.releases.retain(|name| !is_named(given, name));
+            }
+        }
+        state.source(source).request(&requests)?;
+    }
+    Ok(requested)
 }
 
 pub fn is_named(given: &str, schema_and_table: &str) -> bool {

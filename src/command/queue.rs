@@ -83,6 +83,7 @@ fn run_processor(session: &mut CommandSession, source: &Source) -> Result<()> {
         secrets: session.secrets.clone(),
         until_idle: true,
         is_observed: false,
+        debezium_server: None,
         only_source: Some(source.name.clone()),
     };
     let config = Config::new(session.definition.clone(), Share { replica: 0, replicas: 1 }, String::new());

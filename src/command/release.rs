@@ -7,7 +7,7 @@ use crate::error::PipelineError;
 use crate::secrets::Secrets;
 use crate::source::database::LogCheckpoint;
 use crate::source::postgres::{Postgres, drop_made, has_unused_slot};
-use crate::spec::{Capture, Declared, Family, PipelineSpec, RemovedSource};
+use crate::spec::{Capture, Declared, PipelineSpec, RemovedSource};
 use crate::state::StateStore;
 use crate::state::keys::Keys;
 use crate::tables::checkpoint::Checkpoint;
@@ -79,7 +79,7 @@ fn drop_removed(
 }
 
 fn postgres_sources(pipeline: &Declared<PipelineSpec>) -> impl Iterator<Item = Capture> {
-    let postgres = pipeline.spec.sources.iter().filter(|(_, source)| source.family() == Some(Family::Postgres));
+    let postgres = pipeline.spec.sources.iter().filter(|(_, source)| source.has_slot());
     postgres.filter_map(|(name, _)| pipeline.capture_of(name))
 }
 

@@ -7,8 +7,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::session::{CommandSession, Source};
+use crate::collector::checkpoint::CollectorCheckpoint;
+use crate::collector::jobs::Jobs;
 use crate::redis::Scan;
-use crate::spec::{Snapshots, SourceType};
+use crate::spec::Snapshots;
 use crate::state::keys::Keys;
 
 const INTERVAL: Duration = Duration::from_millis(10);
@@ -36,12 +38,21 @@ pub fn wait(session: &mut CommandSession, timeout: Duration, mut meanwhile: impl
         if source.capture.snapshots == Snapshots::Only { Ok(0) } else { source.database.end_of_log() }
     };
     let ends = session.sources.iter().map(end_of).collect::<Result<Vec<_>, _>>()?;
-    let mut entries = last_entries(session)?;
+    let (mut entries, mut had_snapshots) = (last_entries(session)?, false);
     // A change from one source can make another's rows wait to be written again.
     let has_crossings =
         spec.sources.len() > 1 && engine.job_ids().any(|job| engine.lookup_targets(job).next().is_some());
     loop {
         let (mut behind, mut waiting) = (BTreeMap::new(), Vec::new());
+        for (name, _) in spec.managed_sources() {
+            behind.extend(
+                has_snapshot_due(session, name)?
+                    .then(|| (name.clone(), "its collector has yet to finish a snapshot".to_owned())),
+            );
+        }
+        if std::mem::replace(&mut had_snapshots, !behind.is_empty()) && behind.is_empty() {
+            entries = last_entries(session)?;
+        }
         for (source, stream, last) in entries {
             if session.state.streams().has_entries_up_to(&stream, &last)? {
                 behind.insert(source.clone(), format!("{stream} still has entries"));
@@ -76,17 +87,22 @@ fn why_behind(session: &mut CommandSession, source: &Source, end: u64) -> Result
     })
 }
 
-/// Returns each stream of the external sources that has entries: its source, its name and its last ID.
+/// Also counts the jobs that the collector has not taken up yet.
+fn has_snapshot_due(session: &mut CommandSession, source: &str) -> Result<bool> {
+    let has_requests = !session.state.source(source).requests()?.is_empty();
+    let text = session.state.collector(source).checkpoint()?;
+    let mut checkpoint: CollectorCheckpoint = serde_json::from_str(text.as_deref().unwrap_or("{}"))?;
+    checkpoint.update_jobs(Jobs::of(session.definition, session.engine, source).states);
+    Ok(has_requests || !checkpoint.due().is_empty())
+}
+
+/// Returns each stream of the sources that has entries: its source, its name and its last ID.
 fn last_entries(session: &mut CommandSession) -> Result<Vec<(String, String, String)>> {
-    let (spec, mut found) = (&session.definition.pipeline.spec, Vec::new());
-    for (name, _) in spec
-        .sources
-        .iter()
-        .filter(|(_, source)| source.r#type == Some(SourceType::External) && source.active != Some(false))
-    {
+    let mut found = Vec::new();
+    for (name, _, glob) in session.definition.pipeline.stream_sources() {
         let mut scan = Scan::default();
         loop {
-            for stream in session.state.streams().scan(&mut scan, &spec.streams_of(name))? {
+            for stream in session.state.streams().scan(&mut scan, &glob)? {
                 found.extend(session.state.streams().last_id(&stream)?.map(|last| (name.clone(), stream, last)));
             }
             if scan == Scan::default() {

@@ -120,7 +120,7 @@ fn replay_event(session: &mut CommandSession, letter: &DeadLetter) -> Result<Rep
     let (arena, engine) = (Arena::new(), session.engine);
     let source = session.definition.pipeline.spec.sources.get(&letter.source);
     let full_rows = source.is_some_and(|source| source.full_rows == Some(true));
-    let decoder = Decoder { max_event_bytes: engine.settings.max_event_bytes(), full_rows };
+    let decoder = Decoder { max_event_bytes: engine.settings.max_event_bytes(), full_rows, full_documents: false };
     let listed: Vec<String> = serde_json::from_str(&letter.text("event:")).unwrap_or_default();
     let fields: Vec<&[u8]> = match listed.is_empty() {
         true => letter.event().flat_map(<[_; 2]>::from).collect(),

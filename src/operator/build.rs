@@ -154,7 +154,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Nothing in it depends on the jobs or the number of replicas, and of the sources only their Secrets, so that few edits roll a pod.
+    /// Nothing in it depends on the jobs or the number of replicas, and of the sources only their Secrets and collectors, so that few edits roll a pod.
     fn processor_template(&self) -> PodTemplateSpec {
         let config_map =
             ConfigMapVolumeSource { name: processor_name(self.pipeline), ..ConfigMapVolumeSource::default() };
@@ -162,6 +162,7 @@ impl Builder<'_> {
         let args = ["run", "--watch", "--replicas-from-spec", &format!("--listen=[::]:{HTTP_PORT}")];
         let (mut spec, mut metadata) =
             (self.pods().spec("processor", &args, volume), self.pods().metadata(self.labels("processor")));
+        self.pods().add_collectors(&mut spec);
         let probe = |period_seconds, timeout_seconds| {
             let get = HTTPGetAction {
                 path: Some("/healthz".to_owned()),

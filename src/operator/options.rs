@@ -10,6 +10,12 @@ pub struct Options {
     /// A pull secret for processor pods, which must be in each pipeline's namespace
     #[arg(long = "image-pull-secret", value_name = "NAME")]
     pub(super) image_pull_secrets: Vec<String>,
+    /// The image of processor pods whose pipeline has a collector, which must have Debezium Server in /debezium
+    #[arg(long, env = "RDI_COLLECTOR_IMAGE")]
+    pub(super) collector_image: Option<String>,
+    /// The user of those pods, unless `spec.pod` names one. The upstream image has only a name for its own
+    #[arg(long, value_name = "UID")]
+    pub(super) collector_user: Option<i64>,
     /// The only namespace to watch [default: all]
     #[arg(long)]
     pub(super) namespace: Option<String>,

@@ -23,6 +23,9 @@ pub(super) const CONFIG_VOLUME: &str = "rdi-config";
 /// Where SQLite looks first for a place for temporary files, which `rdi verify` and some backfills fill.
 const SCRATCH_MOUNT: &str = "/var/tmp";
 
+/// Where a container of another image has `rdi`.
+const PROGRAM_MOUNT: &str = "/usr/local/bin";
+
 pub(super) struct PodBuilder<'b> {
     pub pipeline: &'b Declared<PipelineSpec>,
     pub options: &'b Options,
@@ -77,6 +80,37 @@ impl PodBuilder<'_> {
         }
     }
 
+    /// Moves the first container into Debezium Server's image, if a source needs that. The processor starts the server.
+    pub fn add_collectors(&self, spec: &mut PodSpec) {
+        let count = self.pipeline.spec.managed_sources().count();
+        let Some(image) = self.options.collector_image.clone().filter(|_| count > 0) else { return };
+        let (name, program) = (format!("{OWN_VOLUME_PREFIX}program"), format!("{PROGRAM_MOUNT}/rdi"));
+        let mount =
+            |path: &str| VolumeMount { name: name.clone(), mount_path: path.to_owned(), ..VolumeMount::default() };
+        let copier = Container {
+            env: None,
+            volume_mounts: Some(vec![mount("/program")]),
+            ..self.container(&name, &["copy-to", "/program/rdi"])
+        };
+        spec.init_containers.get_or_insert_default().insert(0, copier);
+        spec.volumes.get_or_insert_default().push(Volume {
+            name: name.clone(),
+            empty_dir: Some(EmptyDirVolumeSource::default()),
+            ..Volume::default()
+        });
+        let has_user = spec.security_context.as_ref().is_some_and(|context| context.run_as_user.is_some());
+        let processor = &mut spec.containers[0];
+        (processor.image, processor.command) = (Some(image), Some(vec![program]));
+        processor.args.get_or_insert_default().push("--debezium-server=/debezium".to_owned());
+        processor
+            .volume_mounts
+            .get_or_insert_default()
+            .push(VolumeMount { read_only: Some(true), ..mount(PROGRAM_MOUNT) });
+        processor.security_context.get_or_insert_default().run_as_user =
+            self.options.collector_user.filter(|_| !has_user);
+        processor.resources = Some(self.resources(count));
+    }
+
     fn container(&self, name: &str, args: &[&str]) -> Container {
         let log_settings = self.options.processor_env.iter().map(|(name, value)| EnvVar {
             name: (*name).to_owned(),
@@ -101,18 +135,24 @@ impl PodBuilder<'_> {
             image_pull_policy: Some(self.options.image_pull_policy.clone()),
             args: Some(args.iter().map(ToString::to_string).collect()),
             env: Some(own.chain(given.clone().cloned()).collect()),
-            resources: Some(self.resources()),
+            resources: Some(self.resources(0)),
             security_context: Some(security_context),
             termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
             ..Container::default()
         }
     }
 
-    fn resources(&self) -> ResourceRequirements {
+    fn resources(&self, collectors: usize) -> ResourceRequirements {
         let (requests, limits) = match self.pipeline.spec.pod.as_ref().and_then(|pod| pod.resources.as_ref()) {
             Some(given) => (quantities(&given.requests), quantities(&given.limits)),
             // The limit has room for the largest event, in its costliest shape.
-            None => (quantities([("cpu", "50m"), ("memory", "64Mi")]), quantities([("memory", "1Gi")])),
+            None => (
+                quantities([
+                    ("cpu", format!("{}m", 50 + 200 * collectors)),
+                    ("memory", format!("{}Mi", 64 + 512 * collectors)),
+                ]),
+                quantities([("memory", format!("{}Gi", 1 + collectors))]),
+            ),
         };
         ResourceRequirements { requests, limits, claims: None }
     }

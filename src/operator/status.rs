@@ -11,6 +11,7 @@ use super::custom::Custom;
 use super::findings::{Findings, MAX_LISTED, MAX_MESSAGE_BYTES};
 use super::health::starting;
 use crate::error::{PipelineError, Reason};
+use crate::spec::PipelineSpec;
 use crate::spec::status::{JobStatus, ParkedStream, Phase, PipelineStatus, SourceStatus, VerifyStatus};
 use crate::spec::{ErrorHandling, Json};
 use crate::state::{Counter, keys};
@@ -84,8 +85,10 @@ impl Situation<'_> {
             .or_else(|| reports.iter().any(|report| report.is_starting).then(starting))
             .or_else(|| (reports.iter().copied().filter(is_newest).count() < self.reports.len()).then(starting))
             .or_else(|| all_parked(&streams))
-            .or_else(|| unloaded(job, &streams).filter(|_| !streams.is_empty() || !self.has_external_source()));
-        let converges = !self.has_external_source() && job.data["spec"]["backfill"] != "manual";
+            .or_else(|| {
+                unloaded(job, &streams).filter(|_| !streams.is_empty() || !self.holds(PipelineSpec::has_stream_source))
+            });
+        let converges = !self.holds(PipelineSpec::has_external_source) && job.data["spec"]["backfill"] != "manual";
         let waiting = withheld.iter().filter_map(|stream| Some(stream.parked.clone()?.message));
         let of_tables = waiting.chain(streams.iter().flat_map(|stream| stream.warnings.clone()));
         let reshaped = validation.reshaped_generation.filter(|_| !converges).map(|generation| {
@@ -189,8 +192,8 @@ impl Situation<'_> {
         self.reports.iter().flat_map(|report| &report.streams)
     }
 
-    fn has_external_source(&self) -> bool {
-        self.accepted.running.as_ref().is_some_and(|running| running.pipeline.spec.has_external_source())
+    fn holds(&self, test: fn(&PipelineSpec) -> bool) -> bool {
+        self.accepted.running.as_ref().is_some_and(|running| test(&running.pipeline.spec))
     }
 
     /// Why valid objects are not handed to the processors.

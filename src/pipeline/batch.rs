@@ -265,7 +265,7 @@ impl TargetConnector<'_> {
         // No worker looks after the tables of a source that is gone.
         let has_source = |name: &String| {
             if name.is_empty() {
-                self.pipeline.spec.has_external_source()
+                self.pipeline.spec.has_stream_source()
             } else {
                 self.pipeline.spec.native_sources().any(|(own, _)| own == name)
             }

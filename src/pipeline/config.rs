@@ -16,6 +16,8 @@ pub struct Options {
     pub is_observed: bool,
     /// For a command that needs a processor while none runs: the one database that is read.
     pub only_source: Option<String>,
+    /// The folder with Debezium Server's `run.sh`.
+    pub debezium_server: Option<std::path::PathBuf>,
 }
 
 /// One version of a pipeline and its jobs, compiled once for all workers.
@@ -45,6 +47,11 @@ impl Share {
 impl Config {
     pub fn new(definition: Definition, share: Share, hash: String) -> Config {
         Config { engine: engine::compile(&definition).0.into(), definition, share, hash }
+    }
+
+    /// A collector's streams are read where it runs, so that a snapshot meets the jobs that it was taken for.
+    pub fn has_stream(&self, stream: &str) -> bool {
+        self.share.has(self.definition.pipeline.collector_of(stream).unwrap_or(stream))
     }
 
     /// `None` for the `*` job that a folder has without saying so.

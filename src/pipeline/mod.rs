@@ -2,6 +2,7 @@
 //! same batch path.
 
 pub mod batch;
+mod collector;
 mod config;
 mod context;
 mod database;

@@ -86,6 +86,18 @@ impl<'c> Session<'c> {
         )
     }
 
+    /// Returns the streams that the row indexes have tables of. It keeps no connection to a target.
+    pub fn indexed_streams(&self) -> Result<Vec<String>, PipelineError> {
+        let (pipeline, secrets) = (&self.config.definition.pipeline, &self.context.options.secrets);
+        let mut processor = BatchProcessor::default();
+        processor.connect(
+            &TargetConnector { pipeline, secrets, replica_wait: None },
+            &self.config.engine,
+            &BTreeSet::new(),
+        )?;
+        Ok(processor.indexes().flat_map(|(_, index)| index.tables().map(|(_, table)| table.stream.clone())).collect())
+    }
+
     /// Connects to those of these targets that no job uses, as far as they can be reached.
     pub fn connect_former_targets<'n>(&mut self, names: impl Iterator<Item = &'n String>, engine: &Engine) {
         let (pipeline, secrets) = (&self.config.definition.pipeline, &self.context.options.secrets);

@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::collector::CollectorConnector;
 use super::config::{Config, Options};
 use super::context::WorkerContext;
 use super::database::DatabaseConnector;
@@ -180,7 +181,11 @@ impl Running {
 
 fn run_worker(context: &WorkerContext) -> Result<(), PipelineError> {
     let source = context.status.lock().source.clone();
+    let config = Arc::clone(&context.status.lock().config);
     let work = std::panic::AssertUnwindSafe(|| match source {
+        Some(source) if config.definition.pipeline.spec.sources[&source].has_managed_collector() => {
+            worker::run(context, CollectorConnector::new(source))
+        }
         Some(source) => worker::run(context, DatabaseConnector::new(source)),
         None => worker::run(context, StreamConnector::default()),
     });
@@ -188,8 +193,9 @@ fn run_worker(context: &WorkerContext) -> Result<(), PipelineError> {
 }
 
 fn workers_for(config: &Arc<Config>, options: &Options, metrics: &Arc<Metrics>) -> Vec<Arc<WorkerContext>> {
+    let spec = &config.definition.pipeline.spec;
     let databases =
-        config.definition.pipeline.spec.native_sources().map(|(name, _)| name).filter(|name| config.share.has(name));
+        spec.native_sources().chain(spec.managed_sources()).map(|(name, _)| name).filter(|name| config.share.has(name));
     let idle_workers = Arc::default();
     let context = |source| {
         WorkerContext::new(

@@ -64,7 +64,7 @@ impl WorkerStatus {
         report.sources.extend(self.source.clone().zip(self.database.clone()));
         let (pipeline, engine) = (&latest.definition.pipeline, &latest.engine);
         let server =
-            self.source.as_ref().and_then(|source| pipeline.capture_of(source)).map(|capture| capture.server_name);
+            self.source.as_ref().and_then(|source| Some(pipeline.spec.sources.get(source)?.server_name(source)));
         let fed: BTreeSet<_> = self.streams.iter().map(|stream| &stream.job).chain(&self.saved_jobs).collect();
         let is_current = std::ptr::eq(&*self.config, latest);
         for id in engine.job_ids() {
@@ -72,7 +72,7 @@ impl WorkerStatus {
             let Some(job) = report.jobs.get_mut(&name) else { continue };
             let may_feed = server
                 .as_ref()
-                .map_or(pipeline.spec.has_external_source(), |server| engine.router.takes_server(id, server));
+                .map_or(pipeline.spec.has_stream_source(), |server| engine.router.takes_server(id, server));
             let runs_it = is_current || version_of(&self.config, &name) == version_of(latest, &name);
             match &self.error {
                 Some(error) if fed.contains(&name) => job.source_error = Some(error.clone()),

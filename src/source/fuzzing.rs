@@ -13,7 +13,7 @@ pub const DECODERS: [(&str, Decode); 4] =
 /// The input is tried as an entry's value, and as `{key, value}`.
 fn events(input: &[u8]) {
     let (arena, at) = (Arena::new(), Position::default());
-    let decoder = Decoder { max_event_bytes: DEFAULT_MAX_EVENT_BYTES, full_rows: false };
+    let decoder = Decoder { max_event_bytes: DEFAULT_MAX_EVENT_BYTES, full_rows: false, full_documents: false };
     let pair = parse_json(input, &arena).unwrap_or(Value::Null);
     let decoded = [
         decoder.decode_entry(&[b"value", input], at, &mut Default::default(), &arena),
@@ -34,7 +34,12 @@ fn pgoutput(input: &[u8]) {
 fn values(input: &[u8]) {
     use Kind::*;
     let Ok(text) = str::from_utf8(input) else { return };
-    let value_format = ValueFormat { decimals_as_floats: text.len() % 2 == 0, binary: Binary::Base64 };
+    let value_format = ValueFormat {
+        decimals_as_floats: text.len() % 2 == 0,
+        binary: Binary::Base64,
+        times: None,
+        money_places: Some(text.len() as u8 % 4),
+    };
     let converter = Converter { value_format, arena: &Arena::new() };
     let plain = [Text, Integer, Float, Boolean, Decimal, Money(2), Bytes, Json, Hstore, Vector, Point];
     let maybe_zero = MaybeZero { kind: UtcTimestamp.into(), is_nullable: false };

@@ -1,6 +1,8 @@
 //! The types of both resources and of RDI's files, their schemas, and loading.
 
 mod capture;
+mod collector;
+mod columns;
 mod connection;
 pub mod crd;
 mod declared;
@@ -13,6 +15,7 @@ mod pipeline;
 mod pod;
 mod problem;
 mod processors;
+mod properties;
 mod removed;
 mod retired;
 mod scalar;
@@ -26,9 +29,9 @@ mod url;
 mod verify;
 pub mod yaml;
 
-pub use capture::{
-    Binary, Capture, Family, Pace, Publishing, Snapshots, ValueFormat, check_slot_name, only_tunes_debezium,
-};
+pub use capture::{Binary, Capture, Family, Pace, Publishing, Snapshots, Times, ValueFormat, check_slot_name};
+pub use collector::{check_collected, is_ignored_by_collector};
+pub use columns::Mask;
 pub use connection::RedisConnection;
 pub use declared::{Declared, Definition, Resource};
 pub use include::{IncludeSpec, MAX_INCLUDE_LEVELS};
@@ -39,10 +42,11 @@ pub use pipeline::*;
 pub use pod::{OWN_VOLUME_PREFIX, PodSettings};
 pub use problem::{FieldPath, Problem, Problems, Severity};
 pub use processors::*;
+pub use properties::{any_of_list, only_tunes_debezium, read_capture};
 pub use removed::RemovedSource;
 pub use scalar::{Names, NoEffect, Setting, Switch};
 pub use source::*;
-pub use url::{DatabaseUrl, RedisUrl, ServerUrl, check_address, plain_host};
+pub use url::{DatabaseUrl, RedisUrl, ServerUrl, check_address, plain_host, without_login};
 pub use verify::{VerifySettings, parse_duration};
 
 pub const GROUP: &str = "rdi-operator.dev";

@@ -14,6 +14,8 @@ impl NumberSetting {
     pub const SENTINEL_PORT: Self = Self { default: 26379, ..Self::PORT };
     pub const POSTGRES_PORT: Self = Self { default: 5432, ..Self::PORT };
     pub const MYSQL_PORT: Self = Self { default: 3306, ..Self::PORT };
+    pub const ORACLE_PORT: Self = Self { default: 1521, ..Self::PORT };
+    pub const SQL_SERVER_PORT: Self = Self { default: 1433, ..Self::PORT };
     pub const SERVER_ID: Self = Self { name: "database.server.id", default: 1, range: 1..=u32::MAX };
     pub const DATABASE: Self = Self { name: "db", default: 0, range: 0..=i32::MAX as u32 };
     pub const BATCH_SIZE: Self = Self { name: "read_batch_size", default: 2000, range: 1..=1_000_000 };

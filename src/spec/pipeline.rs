@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Capture, JsonMap, NoEffect, PodSettings, Problems, Processors, RedisConnection, Source, SourceType};
+use super::{Capture, JsonMap, NoEffect, PodSettings, Problems, Processors, RedisConnection, Source, read_capture};
 
 pub const DEFAULT_TARGET: &str = "target";
 
@@ -48,9 +48,30 @@ pub struct PipelineSpec {
 
 impl super::Declared<PipelineSpec> {
     pub fn capture_of(&self, source: &str) -> Option<Capture> {
-        let mut capture = Capture::read(source, self.spec.sources.get(source)?, &mut Problems::default());
+        let mut capture = read_capture(source, self.spec.sources.get(source)?, &mut Problems::default());
         capture.pipeline = self.identity();
         Some(capture)
+    }
+
+    /// Starts the name of each stream that a source's collector writes.
+    pub fn collected_prefix(&self, source: &str) -> String {
+        format!("data:{{{}}}:{source}.", self.identity())
+    }
+
+    /// Returns the source whose managed collector writes this stream.
+    pub fn collector_of(&self, stream: &str) -> Option<&str> {
+        let sources = self.spec.managed_sources().map(|(name, _)| name.as_str());
+        sources.filter(|name| stream.starts_with(&self.collected_prefix(name))).last()
+    }
+
+    /// The active sources whose changes arrive in streams, each with the glob for those.
+    pub fn stream_sources(&self) -> impl Iterator<Item = (&String, &Source, String)> {
+        let active =
+            self.spec.sources.iter().filter(|(_, source)| source.has_streams() && source.active != Some(false));
+        active.map(|(name, source)| match source.collected_by() {
+            Some(_) => (name, source, self.collected_prefix(name) + "*"),
+            None => (name, source, self.spec.streams_of(name)),
+        })
     }
 }
 
@@ -64,16 +85,28 @@ impl PipelineSpec {
         self.sources.iter().filter(|(_, source)| source.active != Some(false) && source.family().is_some())
     }
 
+    /// The active sources for which the processor runs Debezium Server.
+    pub fn managed_sources(&self) -> impl Iterator<Item = (&String, &Source)> {
+        self.sources.iter().filter(|(_, source)| source.active != Some(false) && source.has_managed_collector())
+    }
+
+    pub fn has_stream_source(&self) -> bool {
+        self.sources.values().any(Source::has_streams)
+    }
+
+    /// Whether some source's tables cannot be read again.
     pub fn has_external_source(&self) -> bool {
-        self.sources.values().any(|source| source.r#type == Some(SourceType::External))
+        self.sources.values().any(|source| source.has_streams() && !source.has_managed_collector())
     }
 
     /// Whether old rows need no general warning. A source that reads a database itself looks at each table.
     pub fn has_full_rows(&self) -> bool {
-        self.sources.values().all(|source| source.full_rows == Some(true) || source.family().is_some())
+        self.sources
+            .values()
+            .all(|source| source.full_rows == Some(true) || source.family().is_some() || source.has_managed_collector())
     }
 
-    /// The glob for the streams of the named source.
+    /// The glob for the streams of an external source.
     pub fn streams_of(&self, name: &str) -> String {
         match self.sources.get(name).and_then(|source| source.streams.clone()) {
             Some(glob) => glob,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Capture, Declared, Family, Json, PipelineSpec, Problems, Source, short_hash};
+use super::{Capture, Declared, Json, PipelineSpec, Problems, Source, read_capture, short_hash};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RemovedSource {
@@ -23,7 +23,7 @@ impl RemovedSource {
     }
 
     pub fn all_of(pipeline: &Declared<PipelineSpec>) -> impl Iterator<Item = RemovedSource> {
-        let postgres = pipeline.spec.sources.iter().filter(|(_, source)| source.family() == Some(Family::Postgres));
+        let postgres = pipeline.spec.sources.iter().filter(|(_, source)| source.has_slot());
         postgres.map(|(name, _)| {
             let body = &pipeline.body["sources"][name];
             let mut properties = body["advanced"]["source"].as_object().cloned().unwrap_or_default();
@@ -41,7 +41,7 @@ impl RemovedSource {
 
     pub fn capture(&self, pipeline: &Declared<PipelineSpec>) -> Capture {
         let source = Source::deserialize(&self.source).unwrap_or_default();
-        let mut capture = Capture::read(&self.name, &source, &mut Problems::default());
+        let mut capture = read_capture(&self.name, &source, &mut Problems::default());
         capture.pipeline = pipeline.identity();
         capture
     }

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Family, JsonMap, Logging, NoEffect, Setting};
+use super::{Family, Json, JsonMap, Logging, NoEffect, Setting};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct Source {
-    /// `cdc` (default): the processor reads PostgreSQL, MySQL or MariaDB itself. `external`: Debezium Server, or another program, appends change events to Redis streams in `state`.
+    /// `cdc` (default): the processor reads the database under `connection`. `external`: Debezium Server, or another program, appends change events to Redis streams in `state`.
     pub r#type: Option<SourceType>,
+    /// For a `cdc` source. `debezium`: the processor runs Debezium Server for it, which is the default for Oracle, SQL Server and MongoDB. `external`: you run that yourself, with the output of `rdi collector-config`.
+    pub collector: Option<Collector>,
     /// A title for people to read.
     pub name: Option<String>,
     /// False leaves the source unread. Default true.
@@ -41,14 +43,63 @@ pub struct Source {
 }
 
 impl Source {
+    /// `None` unless it is a `cdc` source.
+    pub fn kind(&self) -> Option<DatabaseType> {
+        self.connection.as_ref()?.kind().filter(|_| self.r#type.is_none_or(|kind| kind == SourceType::Cdc))
+    }
+
     /// `None` unless the processor reads the database itself.
     pub fn family(&self) -> Option<Family> {
-        match self.connection.as_ref()?.kind().filter(|_| self.r#type.is_none_or(|kind| kind == SourceType::Cdc))? {
-            DatabaseType::PostgreSQL => Some(Family::Postgres),
-            DatabaseType::MySQL | DatabaseType::MariaDB => Some(Family::MySql),
-            _ => None,
+        self.kind().filter(|_| self.collector.is_none())?.family()
+    }
+
+    /// `None` unless Debezium Server reads the database, with settings that are made from this source.
+    pub fn collected_by(&self) -> Option<Collector> {
+        match self.kind()? {
+            DatabaseType::Spanner | DatabaseType::Snowflake => None,
+            kind => self.collector.or(kind.family().is_none().then_some(Collector::Debezium)),
         }
     }
+
+    pub fn has_managed_collector(&self) -> bool {
+        self.collected_by() == Some(Collector::Debezium)
+    }
+
+    /// Whether its changes arrive in streams.
+    pub fn has_streams(&self) -> bool {
+        self.r#type == Some(SourceType::External) || self.collected_by().is_some()
+    }
+
+    /// Whether the processor makes a replication slot for it.
+    pub fn has_slot(&self) -> bool {
+        self.kind() == Some(DatabaseType::PostgreSQL) && self.collector != Some(Collector::External)
+    }
+
+    /// What a job's `server_name` is held against. `name` is the source's own.
+    pub fn server_name(&self, name: &str) -> String {
+        self.property("topic.prefix").filter(|prefix| !prefix.is_empty()).unwrap_or_else(|| name.to_owned())
+    }
+
+    /// One of `advanced.source`, as text.
+    pub fn property(&self, name: &str) -> Option<String> {
+        match self.advanced.as_ref()?.source.get(name)? {
+            Json::Null => None,
+            Json::String(text) => Some(text.clone()),
+            other => Some(other.to_string()),
+        }
+    }
+
+    pub fn properties(&self) -> impl Iterator<Item = (&str, String)> {
+        let names = self.advanced.iter().flat_map(|advanced| advanced.source.keys());
+        names.filter_map(|name| Some((name.as_str(), self.property(name)?)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Collector {
+    Debezium,
+    External,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -113,12 +164,27 @@ pub struct SourceConnection {
 
 impl SourceConnection {
     pub fn kind(&self) -> Option<DatabaseType> {
-        self.r#type.or_else(|| match self.url.as_ref()?.trim().trim_start_matches("jdbc:").split_once("://")?.0 {
-            "postgresql" | "postgres" => Some(DatabaseType::PostgreSQL),
-            "mysql" => Some(DatabaseType::MySQL),
-            "mariadb" => Some(DatabaseType::MariaDB),
-            _ => None,
+        self.r#type.or_else(|| {
+            match self
+                .url
+                .as_ref()
+                .or(self.connection_string.as_ref())?
+                .trim()
+                .trim_start_matches("jdbc:")
+                .split_once("://")?
+                .0
+            {
+                "postgresql" | "postgres" => Some(DatabaseType::PostgreSQL),
+                "mysql" => Some(DatabaseType::MySQL),
+                "mariadb" => Some(DatabaseType::MariaDB),
+                "mongodb" | "mongodb+srv" => Some(DatabaseType::MongoDB),
+                _ => None,
+            }
         })
+    }
+
+    pub fn family(&self) -> Option<Family> {
+        self.kind()?.family()
     }
 
     /// For messages, with its references not filled in.
@@ -141,6 +207,14 @@ pub enum DatabaseType {
 }
 
 impl DatabaseType {
+    fn family(self) -> Option<Family> {
+        match self {
+            DatabaseType::PostgreSQL => Some(Family::Postgres),
+            DatabaseType::MySQL | DatabaseType::MariaDB => Some(Family::MySql),
+            _ => None,
+        }
+    }
+
     pub fn title(self) -> &'static str {
         match self {
             DatabaseType::PostgreSQL => "PostgreSQL",
@@ -177,5 +251,6 @@ pub struct SourceAdvanced {
     pub flink: Option<NoEffect<JsonMap>>,
     pub resources: Option<NoEffect<JsonMap>>,
     pub riotx: Option<NoEffect<JsonMap>>,
-    pub java_options: Option<NoEffect<String>>,
+    /// For a collector: options of its Java process, such as `-Xmx2g`.
+    pub java_options: Option<String>,
 }

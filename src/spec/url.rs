@@ -145,7 +145,7 @@ impl RedisUrl {
 }
 
 /// The host, the port and the path of a URL whose references are not filled in. Of one that is a reference, all of it.
-pub(super) fn without_login(url: &str) -> &str {
+pub fn without_login(url: &str) -> &str {
     let Some((_, rest)) = url.split_once("://") else { return secrets::names_in(url).next().map_or("", |_| url) };
     let before_options = rest.split(['?', '#']).next().unwrap_or_default();
     before_options.rsplit_once('@').map_or(before_options, |(_, address)| address).trim()

@@ -128,8 +128,11 @@ impl DeadLetters<'_> {
             spec.sources.iter().partition(|(_, source)| source.r#type == Some(SourceType::External));
         let mut seen = BTreeSet::new();
         for (name, source) in databases.into_iter().chain(external) {
-            let is_external = source.r#type == Some(SourceType::External);
-            let glob = if is_external { spec.streams_of(name) } else { self.keys.table_stream(name, "*", "*") };
+            let is_external = source.has_streams();
+            let glob = match source.r#type {
+                Some(SourceType::External) => spec.streams_of(name),
+                _ => self.keys.table_stream(name, "*", "*"),
+            };
             for stream in self.client.scan_all(("MATCH", keys::dead_letters(&glob), "TYPE", "stream"))? {
                 let owner = keys::owner(stream.strip_prefix(DEAD_LETTER_PREFIX).unwrap_or_default());
                 let owner: Option<String> = self.client.query(&Cmd::hget(owner, "pipeline"))?;

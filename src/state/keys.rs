@@ -79,6 +79,21 @@ impl Keys {
         format!("{}source:{source}", self.prefix())
     }
 
+    /// In `state`, a hash: which session runs a source's collector, and which snapshots are due.
+    pub fn collector(&self, source: &str) -> String {
+        format!("{}collector:{source}", self.prefix())
+    }
+
+    /// In `state`, a hash: Debezium's offsets.
+    pub fn offsets(&self, source: &str) -> String {
+        format!("{}offsets:{source}", self.prefix())
+    }
+
+    /// In `state`, a stream: Debezium's schema history.
+    pub fn schema_history(&self, source: &str) -> String {
+        format!("{}history:{source}", self.prefix())
+    }
+
     /// In `state`, a set: the tables of a database that someone has asked to be read again.
     pub fn backfills(&self, source: &str) -> String {
         format!("{}backfills:{source}", self.prefix())

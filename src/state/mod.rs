@@ -3,6 +3,7 @@
 //! [`StateStore`] owns the connection. Each kind of record has a type that borrows it for one call.
 
 mod acknowledge;
+mod collector;
 mod counters;
 mod dead_letters;
 mod join_index;
@@ -17,6 +18,7 @@ mod write_feed;
 mod written_place;
 
 pub use acknowledge::Acknowledgement;
+pub use collector::{CollectorLease, CollectorWrites, Commit};
 pub use counters::{Count, Counter};
 pub use dead_letters::{DeadLetter, DeadLetterFilter, DeadLetterHeader};
 pub use ownership::{Claim, Serials, SessionId};

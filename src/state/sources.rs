@@ -9,11 +9,14 @@ use crate::error::PipelineError;
 use crate::redis::Client;
 
 const RELEASE_PREFIX: &str = "release:";
+const JOB_PREFIX: &str = "job:";
 const QUEUE_LOST: &str = "queue-lost";
 
 pub enum BackfillRequest {
-    /// Read a table again. It has the table's quoted name.
+    /// Read a table again. It has the table's quoted name, or for a collector `table` or `schema.table`.
     Read(String),
+    /// For a collector: read a job's tables again.
+    Job(String),
     /// Let a waiting table pass to the `*` job. It has the name as `schema.table`.
     Release(String),
     /// Read all tables again, since `state` has lost rows that were queued.
@@ -25,6 +28,7 @@ impl BackfillRequest {
         match self {
             BackfillRequest::Read(table) => table.clone(),
             BackfillRequest::Release(table) => format!("{RELEASE_PREFIX}{table}"),
+            BackfillRequest::Job(job) => format!("{JOB_PREFIX}{job}"),
             BackfillRequest::QueueLost => QUEUE_LOST.to_owned(),
         }
     }
@@ -95,6 +99,7 @@ impl SourceRecords<'_> {
         let parse = |stored: String| match stored.strip_prefix(RELEASE_PREFIX) {
             Some(table) => BackfillRequest::Release(table.to_owned()),
             None if stored == QUEUE_LOST => BackfillRequest::QueueLost,
+            None if stored.starts_with(JOB_PREFIX) => BackfillRequest::Job(stored[JOB_PREFIX.len()..].to_owned()),
             None => BackfillRequest::Read(stored),
         };
         let stored: Vec<String> = self.client.query(&Cmd::smembers(self.keys.backfills(self.name)))?;

@@ -3,6 +3,7 @@ use std::time::Duration;
 use redis::Cmd;
 
 use super::acknowledge::{self, Acknowledgement};
+use super::collector::CollectorRecords;
 use super::counters::Counters;
 use super::dead_letters::DeadLetters;
 use super::join_index::JoinIndexes;
@@ -83,6 +84,10 @@ impl StateStore {
 
     pub fn source<'s>(&'s mut self, name: &'s str) -> SourceRecords<'s> {
         SourceRecords { client: &mut self.client, keys: &self.keys, name }
+    }
+
+    pub fn collector<'s>(&'s mut self, source: &'s str) -> CollectorRecords<'s> {
+        CollectorRecords { client: &mut self.client, keys: &self.keys, source }
     }
 
     pub fn refresh_queue<'s>(&'s mut self, source: &'s str) -> RefreshQueue<'s> {

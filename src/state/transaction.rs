@@ -15,11 +15,13 @@ pub struct Transaction {
     pub(super) keys: Keys,
     /// Each as its words, of which the second is its key.
     commands: Vec<Vec<Vec<u8>>>,
+    /// If so, a server that is out of memory refuses all of it.
+    pub(super) needs_room: bool,
 }
 
 impl Transaction {
     pub(super) fn new(keys: Keys) -> Transaction {
-        Transaction { keys, commands: Vec::new() }
+        Transaction { keys, commands: Vec::new(), needs_room: false }
     }
 
     pub(super) fn add(&mut self, command: &str, key: &str, args: impl ToRedisArgs) -> &mut Transaction {
@@ -93,12 +95,16 @@ impl Transaction {
 
     /// Does nothing, and returns false, unless the hash `guard` has this token.
     pub(super) fn commit_if(&self, client: &mut Client, guard: &str, token: &str) -> Result<bool, PipelineError> {
+        Ok(client.query(&self.script(guard, token))?)
+    }
+
+    pub(super) fn script(&self, guard: &str, token: &str) -> redis::Cmd {
         let mut keys: Vec<&[u8]> = self.commands.iter().map(|command| command[1].as_slice()).collect();
         keys.sort();
         keys.dedup();
         let mut script = redis::cmd("EVAL");
-        script.arg((SCRIPT, 1 + keys.len(), guard, keys, token));
+        script.arg((SCRIPT, 1 + keys.len(), guard, keys, token, self.needs_room));
         self.commands.iter().fold(&mut script, |script, command| script.arg(command.len()).arg(command));
-        Ok(client.query(&script)?)
+        script
     }
 }

@@ -82,7 +82,11 @@ impl IncludePlan<'_> {
         let order = rule.order.iter().map(|order| (path.key("order_by"), &order.by));
         let aggregates = rule.aggregates.iter().map(|(name, sql)| (path.key("aggregate").key(name), sql));
         for (place, sql) in condition.chain(order).chain(aggregates.clone()) {
-            sql.columns().try_for_each(|name| self.captured(name, &place).map(drop))?;
+            for name in sql.columns() {
+                if let Kind::Masked(_) = self.captured(name, &place)?.kind {
+                    return Err(format!("{place}: the column {name} is masked, and its value would show through this"));
+                }
+            }
             if let Some(text) = self.with_kinds(|kinds| kinds.moving_time(sql)) {
                 return Err(format!("{place}: '{text}' depends on the clock, so the result would go out of date"));
             }

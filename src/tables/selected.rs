@@ -59,6 +59,10 @@ impl Selected {
             .collect();
         let mut settings =
             json!({"spelling": tracked.value_format, "snapshot_sql": tracked.snapshot_sql, "targets": addresses});
+        let conversions = tracked.conversions();
+        if !conversions.is_empty() {
+            settings["conversions"] = conversions.into();
+        }
         if engine.merges_for_children(job, &tracked.table.name, &view.key(tracked)) {
             settings["has_children"] = true.into();
         }

@@ -3,6 +3,7 @@
 pub mod given_roots;
 
 use anyhow::{Context, bail, ensure};
+use base64::Engine;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_cert::der::Decode;
@@ -52,6 +53,30 @@ pub fn private_key(
     };
     let (_, sealed) = pkcs8::SecretDocument::from_pem(text.get(start..end + END.len()).unwrap_or_default())?;
     decrypt(sealed.as_bytes().try_into().ok().context(OLD_CIPHER)?)
+}
+
+pub fn pem(certificates: &[CertificateDer]) -> Vec<u8> {
+    let block = |der| {
+        format!(
+            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+            base64::prelude::BASE64_STANDARD.encode(der)
+        )
+    };
+    certificates.iter().map(block).collect::<String>().into_bytes()
+}
+
+/// The one form that Java reads.
+pub fn as_pkcs8(key: &PrivateKeyDer) -> anyhow::Result<Vec<u8>> {
+    use pkcs8::der::{Encode, asn1};
+    const RSA: pkcs8::ObjectIdentifier = pkcs8::ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
+    match key {
+        PrivateKeyDer::Pkcs8(_) => Ok(key.secret_der().to_vec()),
+        PrivateKeyDer::Pkcs1(_) => {
+            let algorithm = pkcs8::AlgorithmIdentifierRef { oid: RSA, parameters: Some(asn1::AnyRef::NULL) };
+            Ok(pkcs8::PrivateKeyInfoRef::new(algorithm, asn1::OctetStringRef::new(key.secret_der())?).to_der()?)
+        }
+        _ => bail!("database.sslkey must be PKCS #8; convert it with `openssl pkcs8 -topk8 -nocrypt`"),
+    }
 }
 
 const NO_KEY: &str =

@@ -9,7 +9,6 @@ use crate::command::session::{CommandSession, Source};
 use crate::engine::{Engine, JobId, Write};
 use crate::index::{TableRecord, TableStatus};
 use crate::source::database::{Column, KeyType};
-use crate::spec::SourceType;
 use crate::state::StateStore;
 use crate::tables::checkpoint::Checkpoint;
 use crate::tables::selected::Selected;
@@ -107,8 +106,8 @@ impl<'v> Scope<'v> {
         {
             self.add_unconnected(name, &mut session.state)?;
         }
-        for (name, _) in spec.sources.iter().filter(|(_, source)| source.r#type == Some(SourceType::External)) {
-            for (stream, job) in session.state.owners().known_streams(&spec.streams_of(name))? {
+        for (.., glob) in session.definition.pipeline.stream_sources() {
+            for (stream, job) in session.state.owners().known_streams(&glob)? {
                 let table = stream.rsplit(['.', ':']).next().unwrap_or_default();
                 let why = Some(EXTERNAL);
                 engine.job_named(&job).map(|job| {

@@ -5,11 +5,13 @@ mod batches;
 mod bounds;
 mod chart;
 mod cli;
+mod collector;
 mod connections;
 mod controller;
 mod controller_outages;
 mod database_cases;
 mod dead_letters;
+mod debezium_settings;
 mod demanding_servers;
 mod deployments;
 mod diff;
@@ -32,6 +34,7 @@ mod mysql_setup;
 mod mysql_values;
 mod node;
 mod node_argocd;
+mod node_collector;
 mod node_databases;
 mod node_defaults;
 mod node_edits;
@@ -75,6 +78,9 @@ fn main() -> ExitCode {
         controller_outages::tests,
         chart::tests,
         node_errors::tests,
+        node_collector::tests,
+        collector::tests,
+        debezium_settings::tests,
         node_databases::tests,
         node_defaults::tests,
         node_verify::tests,

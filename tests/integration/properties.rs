@@ -28,7 +28,7 @@ suite!(REDIS;
 );
 
 const STAND_IN: &str = "__debezium_unavailable_value";
-const DECODER: Decoder = Decoder { max_event_bytes: 1 << 20, full_rows: false };
+const DECODER: Decoder = Decoder { max_event_bytes: 1 << 20, full_rows: false, full_documents: false };
 
 fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {
     let config = Config {

@@ -69,7 +69,13 @@ spec:
                       - external
                       - flink
                       - riotx
-                      description: "`cdc` (default): the processor reads PostgreSQL, MySQL or MariaDB itself. `external`: Debezium Server, or another program, appends change events to Redis streams in `state`."
+                      description: "`cdc` (default): the processor reads the database under `connection`. `external`: Debezium Server, or another program, appends change events to Redis streams in `state`."
+                    collector:
+                      type: string
+                      enum:
+                      - debezium
+                      - external
+                      description: "For a `cdc` source. `debezium`: the processor runs Debezium Server for it, which is the default for Oracle, SQL Server and MongoDB. `external`: you run that yourself, with the output of `rdi collector-config`."
                     name:
                       type: string
                       description: A title for people to read.
@@ -238,7 +244,7 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         java_options:
                           type: string
-                          description: Tunes RDI's own runtime. Accepted, with no effect.
+                          description: "For a collector: options of its Java process, such as `-Xmx2g`."
                       description: Settings for RDI's collector.
                       x-kubernetes-preserve-unknown-fields: true
                     logging:

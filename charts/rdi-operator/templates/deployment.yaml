@@ -41,6 +41,10 @@ spec:
             {{- with .Values.watchNamespace }}
             - --namespace={{ . }}
             {{- end }}
+            - --collector-image={{ .Values.collector.image }}
+            {{- if and .Values.collector.runAsUser (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+            - --collector-user={{ int64 .Values.collector.runAsUser }}
+            {{- end }}
             - --lease={{ include "rdi.name" . }}
             - --release-timeout={{ .Values.releaseTimeoutSeconds }}
             - --listen=[::]:8080

@@ -47,12 +47,12 @@ pub fn compile(definition: &Definition) -> (Engine, Verdict) {
     }
 
     let (mut jobs, servers) = (definition.all_jobs(), server_names(definition));
-    if spec.sources.values().all(|source| source.family().is_some()) && !servers.is_empty() {
+    if spec.sources.values().all(|source| source.kind().is_some()) && !servers.is_empty() {
         jobs.iter_mut().for_each(|job| check_server_name(job, &servers));
     }
     let sources = Sources {
-        has_database: !servers.is_empty(),
-        has_external: spec.has_external_source(),
+        has_database: spec.sources.values().any(|source| source.family().is_some()),
+        has_external: spec.has_stream_source(),
         has_partial_old_rows: spec.has_external_source() && !spec.has_full_rows(),
     };
     let (mut engine, mut verdict) = compile_jobs(&jobs, settings, sources);
@@ -68,8 +68,8 @@ pub fn compile(definition: &Definition) -> (Engine, Verdict) {
 /// Each database's server name, with each name that selects it. RDI calls a pipeline's only database `rdi`.
 fn server_names(definition: &Definition) -> Vec<(String, String)> {
     let (pipeline, mut names) = (&definition.pipeline, Vec::new());
-    for (source, _) in pipeline.spec.sources.iter().filter(|(_, source)| source.family().is_some()) {
-        let server = pipeline.capture_of(source).map_or_else(|| source.clone(), |capture| capture.server_name);
+    for (source, spec) in pipeline.spec.sources.iter().filter(|(_, source)| source.kind().is_some()) {
+        let server = spec.server_name(source);
         let aliases =
             [source, &server].into_iter().cloned().chain((pipeline.spec.sources.len() == 1).then(|| "rdi".to_owned()));
         names.extend(aliases.map(|alias| (server.clone(), alias)));
@@ -128,9 +128,10 @@ fn compile_jobs(declared: &[Declared<JobSpec>], settings: Settings, sources: Sou
         let selector = Selector::compile(&job.spec.source.clone().unwrap_or_default(), problems);
         let job = job.is_readable().then(|| Job::compile(job, &settings, problems)).flatten();
         if sources.has_external && !sources.has_database && job.as_ref().is_some_and(|job| !job.includes.is_empty()) {
-            let message = "related rows are read from the database, which an external source gives no access to";
+            let message =
+                "related rows are read from the database, which a collector or an external source gives no access to";
             let problem = problems.error(&FieldPath::of("source").key("include"), message);
-            problem.help("use a cdc source, or `nest` and `redis.lookup`");
+            problem.help("use a PostgreSQL or MySQL source with no collector, or `nest` and `redis.lookup`");
         }
         compiled.push((selector, job));
     }
@@ -182,7 +183,7 @@ fn refuse_overlaps(
             let help = match own.as_ref().zip(theirs.as_ref()) {
                 _ if selector.is_default => "a table has one `*` job; give that job another output",
                 _ if sources.has_external && !has_includes => {
-                    "a table of an external source has one job; give that job another output, or narrow a selector"
+                    "a table of a collector or an external source has one job; give that job another output, or narrow a selector"
                 }
                 Some((own, theirs)) if own.has_same_keys(theirs) => {
                     "both would write the same keys; give one of them another `key`, or narrow a selector"

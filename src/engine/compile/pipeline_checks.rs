@@ -2,12 +2,13 @@
 
 use crate::engine::Settings;
 use crate::spec::{
-    Capture, DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, RedisUrl,
-    Severity, Source, SourceConnection, SourceType, Switch, check_address, only_tunes_debezium, secrets,
+    DEFAULT_TARGET, DatabaseType, FieldPath, NumberSetting, PipelineSpec, Problems, RedisConnection, RedisUrl,
+    Severity, Source, SourceConnection, SourceType, Switch, check_address, check_collected, only_tunes_debezium,
+    read_capture, secrets,
 };
 
 const FEED_IT_YOURSELF: &str =
-    "use type: external, and feed the source through Debezium Server, as docs/debezium-server.md shows";
+    "use type: external, and write change events to its streams, as docs/debezium-server.md shows";
 
 pub(crate) fn check(spec: &PipelineSpec, settings: &Settings, problems: &mut Problems) {
     if let Some(id) = &spec.id {
@@ -19,7 +20,13 @@ pub(crate) fn check(spec: &PipelineSpec, settings: &Settings, problems: &mut Pro
         let path = FieldPath::of("sources").key(name);
         check_name(name, &path, problems);
         if source.family().is_some() {
-            Capture::read(name, source, problems);
+            read_capture(name, source, problems);
+            continue;
+        }
+        if let Some(kind) = source.collected_by().and(source.kind()) {
+            if source.active != Some(false) {
+                check_collected(source, kind, &path, problems);
+            }
             continue;
         }
         check_source(source, &path, problems);
@@ -60,12 +67,19 @@ fn check_source(source: &Source, path: &FieldPath, problems: &mut Problems) {
         _ if source.active == Some(false) || problems.any_at(Severity::Error, &path.key("type")) => {}
         _ if problems.any_at(Severity::Error, &path.key("connection").key("type")) => {}
         SourceType::Cdc if database.is_none() => {
-            let why = "for a cdc source: postgresql, mysql or mariadb";
+            let why = "for a cdc source: postgresql, mysql, mariadb, oracle, sqlserver or mongodb";
             problems.require(database, &path.key("connection").key("type"), why);
         }
         _ => {
-            let what = database.map_or("its database", DatabaseType::title);
-            let message = format!("this release cannot read {what} itself");
+            let message = match database {
+                Some(DatabaseType::Snowflake) => "Snowflake cannot be read, since Debezium has no connector for it",
+                Some(DatabaseType::Spanner) => {
+                    "Spanner cannot be read, since Debezium's connector for it needs Kafka, and takes no snapshot"
+                }
+                _ => {
+                    "RDI's Flink and RIOT-X collectors are not available; for a database that Debezium reads, use type: cdc"
+                }
+            };
             problems.error(&path.key("type"), message).help(FEED_IT_YOURSELF);
         }
     }
@@ -79,6 +93,7 @@ fn check_external(source: &Source, has_connection: bool, path: &FieldPath, probl
     };
     let given = [
         ("connection", has_connection),
+        ("collector", source.collector.is_some()),
         ("schemas", !source.schemas.is_empty()),
         ("databases", !source.databases.is_empty()),
         ("tables", !source.tables.is_empty()),

@@ -297,7 +297,8 @@ impl<'s> DatabaseSource<'s> {
             BackfillRequest::Read(name) => {
                 checkpoint.tables.edit(name).into_iter().for_each(|saved| saved.state.request(Scope::Table))
             }
-            BackfillRequest::QueueLost => {
+            // The second is left from a time when the source had a collector.
+            BackfillRequest::QueueLost | BackfillRequest::Job(_) => {
                 for table in self.tables.followed.values().filter(|table| table.indexed.first_target().is_some()) {
                     if table.is_automatic {
                         self.checkpointer.checkpoint.tables.edit_or_add(&table.name).state.request(Scope::Table);

@@ -1,5 +1,6 @@
 //! One stream's part of a batch, and what becomes of each of its entries. No I/O.
 
+use crate::collector::entry::{SnapshotRow, Sweep};
 use crate::engine::{AppliedAppends, Engine, JobId, Outcome, Rejection, Route};
 use crate::error::{PipelineError, Reason};
 use crate::pipeline::tally::{Tally, counter_of};
@@ -27,6 +28,7 @@ pub(super) struct Item<'a> {
     pub table: &'a str,
     pub change: Option<&'a Change<'a>>,
     pub outcome: EntryOutcome<'a>,
+    pub snapshot: SnapshotRow,
 }
 
 pub(super) enum EntryOutcome<'a> {
@@ -36,6 +38,8 @@ pub(super) enum EntryOutcome<'a> {
     Truncated(Table<'a>),
     /// The same, and all its rows have been removed.
     Emptied,
+    /// A collector's snapshot has ended.
+    Sweep(Sweep<'a>),
     /// The engine has not had it yet.
     Open(&'a Change<'a>),
     Processed(Outcome<'a>),
@@ -46,6 +50,8 @@ pub(super) enum EntryOutcome<'a> {
 pub(super) struct EntryDecoder {
     pub decoder: Decoder,
     pub discards_unmatched: bool,
+    /// Whether they come from a collector that the processor runs.
+    pub is_managed: bool,
 }
 
 impl EntryDecoder {
@@ -62,6 +68,12 @@ impl EntryDecoder {
             StreamBatch { stream, items, park: None, is_cut: false, warnings: Vec::new(), samples: Vec::new() };
         let (mut last_route, mut last_changed, mut earlier) = (None, None, Earlier::default());
         for Entry { position, fields, bytes } in entries {
+            let own_fields = if self.is_managed { fields } else { &[] };
+            let snapshot = SnapshotRow::read(own_fields);
+            if let Some(outcome) = Sweep::read(own_fields).map(EntryOutcome::Sweep) {
+                batch.items.push(Item { position, job: None, table: "", change: None, outcome, snapshot });
+                continue;
+            }
             let event = self
                 .decoder
                 .check_size(bytes)
@@ -75,7 +87,7 @@ impl EntryDecoder {
                 }
             };
             let Some(table) = table else {
-                batch.items.push(Item { position, job: None, table: "", change: None, outcome });
+                batch.items.push(Item { position, job: None, table: "", change: None, outcome, snapshot });
                 continue;
             };
             let known = last_route.filter(|(last, _)| *last == table);
@@ -94,7 +106,7 @@ impl EntryDecoder {
             }
             let change = if let EntryOutcome::Open(change) = outcome { Some(change) } else { None };
             job.inspect(|job| batch.note_sample(position, table, *job, change));
-            batch.items.push(Item { position, job, table: table.name, change, outcome });
+            batch.items.push(Item { position, job, table: table.name, change, outcome, snapshot });
         }
         batch
     }
@@ -148,7 +160,7 @@ impl<'a> Item<'a> {
 
     fn counter(&self) -> Option<Counter> {
         match &self.outcome {
-            EntryOutcome::NoChange | EntryOutcome::Open(_) | EntryOutcome::Emptied => None,
+            EntryOutcome::NoChange | EntryOutcome::Open(_) | EntryOutcome::Emptied | EntryOutcome::Sweep(_) => None,
             EntryOutcome::Discarded => Some(Counter::Discarded),
             EntryOutcome::Truncated(_) => Some(Counter::Truncated),
             EntryOutcome::Processed(outcome) => Some(counter_of(outcome)),
@@ -173,9 +185,12 @@ impl<'a> StreamBatch<'a> {
         self.park.is_some() || self.items.iter().any(|item| !item.table.is_empty())
     }
 
-    /// A `TRUNCATE` is dealt with alone, so that a retry cannot remove rows that came after it.
-    pub fn cut_at_truncate(&mut self) {
-        let first = self.items.iter().position(|item| matches!(item.outcome, EntryOutcome::Truncated(_)));
+    /// A `TRUNCATE` or a sweep is dealt with alone, so that a retry cannot remove rows that came after it.
+    pub fn cut_at_removal(&mut self) {
+        let first = self
+            .items
+            .iter()
+            .position(|item| matches!(item.outcome, EntryOutcome::Truncated(_) | EntryOutcome::Sweep(_)));
         if let Some(end) = first.map(|first| first.max(1)).filter(|end| *end < self.items.len()) {
             self.items.truncate(end);
             self.park = None;

@@ -1,11 +1,14 @@
 //! Takes a stream over, and finds out whether a server has lost what was written of it.
 
+use std::sync::Arc;
+
 use super::batch::StreamBatch;
 use super::partitions::{Claimed, Delivered, Partition};
+use crate::collector;
 use crate::error::{PipelineError, Reason};
 use crate::pipeline::session::Session;
 use crate::sink::TargetDataLoss;
-use crate::state::{Claim, Counter};
+use crate::state::{BackfillRequest, Claim, Counter};
 
 /// Returns why not, if the stream is another's.
 pub(super) fn claim(
@@ -57,10 +60,17 @@ pub(super) fn take_fences(session: &mut Session, stream: &str, partition: &mut P
     if let Some(loss) =
         has_forgotten.then_some(TargetDataLoss::StateWentBack).or(taken.iter().find_map(|taken| taken.loss))
     {
-        tracing::warn!(stream, job = partition.job, "{loss}, so keys may be missing or out of date");
-        let mut transaction = session.state.transaction();
-        session.count_one(&mut transaction, &partition.job, "", Counter::Lost);
-        session.state.commit(&transaction)?;
+        let config = Arc::clone(&session.config);
+        let is_automatic = |source: &&str| collector::jobs::is_automatic(&config.definition, source, &partition.job);
+        if let Some(source) = config.definition.pipeline.collector_of(stream).filter(is_automatic) {
+            tracing::warn!(stream, job = partition.job, "{loss}, so the job's tables are read again");
+            session.state.source(source).request(&[BackfillRequest::Job(partition.job.clone())])?;
+        } else {
+            tracing::warn!(stream, job = partition.job, "{loss}, so keys may be missing or out of date");
+            let mut transaction = session.state.transaction();
+            session.count_one(&mut transaction, &partition.job, "", Counter::Lost);
+            session.state.commit(&transaction)?;
+        }
         session.commit_fences(&mut fences, |_, _| true)?;
     }
     (partition.claimed, partition.serials) = (Some(Claimed { fences, delivered }), recorded);

@@ -6,6 +6,7 @@ use super::batch::{EntryOutcome, Item, StreamBatch, assign_outcomes};
 use super::claim::claim_or_park;
 use super::indexing::{self, IndexedTables, event_id};
 use super::partitions::{Claimed, Partitions};
+use super::removal;
 use crate::engine::{AppliedAppends, Engine, Outcome, Write};
 use crate::error::PipelineError;
 use crate::index::{Cause, IndexedRow, Record};
@@ -16,7 +17,7 @@ use crate::pipeline::tuning::OnRejection;
 use crate::record::Op;
 use crate::record::{Arena, Change, Position};
 use crate::sink::{Fence, FencedWriter};
-use crate::state::{Acknowledgement, Counter, DeadLetterHeader, keys};
+use crate::state::{Acknowledgement, Counter, DeadLetterHeader, Serials, keys};
 
 pub(super) struct BatchDelivery<'d, 'c> {
     pub session: &'d mut Session<'c>,
@@ -33,7 +34,7 @@ impl BatchDelivery<'_, '_> {
         engine: &'a Engine,
         arena: &'a Arena,
     ) -> Result<(), PipelineError> {
-        batches.iter_mut().try_for_each(|batch| self.truncate(batch))?;
+        batches.iter_mut().try_for_each(|batch| self.remove_rows(batch))?;
         let changes: Vec<_> = batches.iter().flat_map(StreamBatch::changes).collect();
         assign_outcomes(self.session.processor.transform(engine, &changes, arena)?, batches.iter_mut());
         for batch in &mut batches {
@@ -67,13 +68,19 @@ impl BatchDelivery<'_, '_> {
         Ok(batch.fit_rejections(room as usize, &keys::dead_letters(&batch.stream)))
     }
 
-    fn truncate(&mut self, batch: &mut StreamBatch) -> Result<(), PipelineError> {
-        batch.cut_at_truncate();
+    fn remove_rows(&mut self, batch: &mut StreamBatch) -> Result<(), PipelineError> {
+        batch.cut_at_removal();
         let partition = self.partitions.get(&batch.stream);
+        let has_history = may_have_older_rows(self.session, &batch.stream, &partition.serials);
+        if let Some(Item { outcome: EntryOutcome::Sweep(sweep), .. }) = batch.items.first()
+            && let Some(claimed) = &mut partition.claimed
+        {
+            removal::sweep(self.session, &batch.stream, sweep, &mut claimed.fences)?;
+        }
         if let Some(item @ &mut Item { job: Some(job), outcome: EntryOutcome::Truncated(table), .. }) =
             batch.items.first_mut()
             && let Some(claimed) = &mut partition.claimed
-            && indexing::truncate(self.session, &table, job, !partition.serials.is_empty(), &mut claimed.fences)?
+            && removal::truncate(self.session, &table, job, has_history, &mut claimed.fences)?
         {
             self.session.context.metrics.count(
                 self.session.config.engine.name_of(job),
@@ -96,25 +103,27 @@ impl BatchDelivery<'_, '_> {
         let mut items: BTreeMap<_, _> = batches.iter_mut().map(|batch| (&batch.stream, &mut batch.items)).collect();
         for (stream, partition) in &mut self.partitions.by_stream {
             let Some((items, claimed)) = items.remove(stream).zip(partition.claimed.as_mut()) else { continue };
-            let mut last: Option<&Change> = None;
-            for Item { position, job, change, outcome, .. } in items {
+            let (mut last, has_history) = (None, may_have_older_rows(self.session, stream, &partition.serials));
+            for Item { position, job, change, outcome, snapshot, .. } in items {
                 let EntryOutcome::Processed(outcome) = outcome else { continue };
                 let row = change.zip(*job).and_then(|(change, job)| {
                     let Some(id) = event_id(change.key, None, arena) else {
                         indexing::warn_of_missing_key(self.session, change, job);
                         return None;
                     };
-                    let is_alike = |last: &Change| {
-                        last.table == change.table
+                    let is_alike = |(last, epoch): (&Change, u32)| {
+                        epoch == snapshot.epoch
+                            && last.table == change.table
                             && last.key.unwrap_or_default().names().eq(change.key.unwrap_or_default().names())
                     };
-                    if !last.replace(change).is_some_and(is_alike) {
+                    if !last.replace((change, snapshot.epoch)).is_some_and(is_alike) {
                         names.push(self.tables.register(
                             self.session,
                             change,
                             job,
                             stream,
-                            !partition.serials.is_empty(),
+                            has_history,
+                            snapshot.epoch,
                         ));
                     }
                     let before = change.before.filter(|_| change.op == Op::Update);
@@ -125,7 +134,11 @@ impl BatchDelivery<'_, '_> {
                         change.op,
                     ))
                 });
-                fencing.entries.push(Entry { stream: fencing.streams.len(), position: *position });
+                fencing.entries.push(Entry {
+                    stream: fencing.streams.len(),
+                    position: *position,
+                    is_reread: snapshot.is_reread,
+                });
                 outcomes.push((outcome, row));
             }
             fencing.streams.push(claimed);
@@ -248,6 +261,11 @@ impl BatchDelivery<'_, '_> {
     }
 }
 
+/// Whether the pipeline may have written rows of the stream that the index lacks. It has had all of a collector's.
+fn may_have_older_rows(session: &Session, stream: &str, serials: &Serials) -> bool {
+    !serials.is_empty() && session.config.definition.pipeline.collector_of(stream).is_none()
+}
+
 /// Each stream of a batch has a fence of its own.
 #[derive(Default)]
 struct StreamFencing<'p> {
@@ -261,11 +279,13 @@ struct StreamFencing<'p> {
 struct Entry {
     stream: usize,
     position: Position,
+    /// Whether a snapshot gives its row again, which appends nothing.
+    is_reread: bool,
 }
 
 impl Fencing for StreamFencing<'_> {
     fn is_repeat(&self, target: usize, record: usize) -> bool {
-        let Entry { stream, position } = self.entries[record];
+        let Entry { stream, position, .. } = self.entries[record];
         self.streams[stream]
             .delivered
             .get(&target)
@@ -273,10 +293,11 @@ impl Fencing for StreamFencing<'_> {
     }
 
     fn delivery(&mut self, target: &FencedWriter, record: usize, _: &[Write]) -> Delivery {
-        let Entry { stream, position } = self.entries[record];
+        let Entry { stream, position, is_reread } = self.entries[record];
         self.last_written[stream] = Some(position);
         let delivered = self.streams[stream].delivered.entry(target.index).or_default();
         match delivered.partly.remove(&position) {
+            _ if is_reread => Delivery::Repeat,
             _ if Some(position) > delivered.through => Delivery::First,
             Some(applied) => Delivery::Partial(applied),
             None => Delivery::Repeat,

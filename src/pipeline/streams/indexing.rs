@@ -1,23 +1,27 @@
-//! Describes the tables and rows of external sources to the row index, and removes the rows of a truncated table.
+//! Describes the tables and rows of external sources to the row index.
 
 use std::collections::HashMap;
 
-use crate::engine::{Engine, JobId, Outcome, Route};
+use crate::engine::{Engine, JobId, Route};
 use crate::error::PipelineError;
-use crate::index::{
-    Cause, Coverage, IndexScan, IndexedRow, IndexedTable, Record, TableRecord, TableStatus, join_id, split_id,
-};
-use crate::pipeline::batch::Fencing;
+use crate::index::{Coverage, IndexedTable, TableRecord, TableStatus, join_id};
 use crate::pipeline::session::Session;
-use crate::record::{Arena, Change, Object, OldRow, Op, Position, Table, Value, encode};
+use crate::record::{Arena, Change, Object, Op, Position, Table, Value, encode};
 use crate::spec::Definition;
 
 /// The tables that this session has registered, by name.
 #[derive(Default)]
 pub(super) struct IndexedTables(HashMap<String, IndexedTable>);
 
-fn name_of(table: &Table) -> String {
+pub(super) fn name_of(table: &Table) -> String {
     serde_json::json!((table.server, table.db, table.schema, table.name)).to_string()
+}
+
+/// Reads what [`name_of`] wrote.
+pub(super) fn table_of<'a>(record: &TableRecord, arena: &'a Arena) -> Option<Table<'a>> {
+    let parts: [Option<String>; 4] = serde_json::from_str(&record.name).ok()?;
+    let [server, db, schema, name] = parts.map(|part| part.map(|part| &*arena.alloc_str(&part)));
+    Some(Table { server, db, schema, name: name? })
 }
 
 pub fn indexed_table_of(
@@ -60,9 +64,11 @@ impl IndexedTables {
         job: JobId,
         stream: &str,
         has_history: bool,
+        epoch: u32,
     ) -> String {
         let (name, config) = (name_of(&change.table), &session.config);
-        let name = change.key.unwrap_or_default().names().fold(name, |name, column| name + "\0" + column);
+        let name =
+            change.key.unwrap_or_default().names().fold(format!("{epoch}{name}"), |name, column| name + "\0" + column);
         self.0.entry(name.clone()).or_insert_with(|| {
             let table = indexed_table_of(change, job, &config.engine, &config.definition, stream);
             let coverage = if has_history { Coverage::Incomplete } else { Coverage::Written };
@@ -80,8 +86,11 @@ impl IndexedTables {
             }
             // The delete of an unknown row is a sign of lost events, unless the job may have written nothing for it.
             let has_every_row = table.outputs.iter().all(|output| output.has_every_row || !output.is_indexed);
+            // A collector may give the delete of a row that no snapshot has found.
+            let is_strict = has_every_row && config.definition.pipeline.collector_of(stream).is_none();
             IndexedTable {
-                coverage: if has_older_rows || has_every_row { Coverage::Incomplete } else { Coverage::Written },
+                epoch,
+                coverage: if has_older_rows || is_strict { Coverage::Incomplete } else { Coverage::Written },
                 ..table
             }
         });
@@ -105,25 +114,22 @@ pub(super) fn warn_of_missing_key(session: &Session, change: &Change, job: JobId
 
 /// Brings this pod's tables in step with the jobs, also those that get no events.
 pub(super) fn review(session: &mut Session) -> Result<(), PipelineError> {
-    let (config, engine) = (&session.config, &session.config.engine);
-
+    let (config, engine, arena) = (&session.config, &session.config.engine, Arena::new());
     for (writer, index) in session.processor.targets() {
         let own = index.tables().filter(|(_, record)| {
-            record.source.is_empty() && config.share.has(&record.stream) && record.status != TableStatus::Retired
+            record.source.is_empty() && config.has_stream(&record.stream) && record.status != TableStatus::Retired
         });
         for (tag, record) in own.map(|(tag, record)| (tag, record.clone())).collect::<Vec<_>>() {
-            let Ok((server, db, schema, name)) =
-                serde_json::from_str::<(Option<String>, Option<String>, Option<String>, String)>(&record.name)
-            else {
-                continue;
-            };
-            let table = Table { server: server.as_deref(), db: db.as_deref(), schema: schema.as_deref(), name: &name };
+            let Some(table) = table_of(&record, &arena) else { continue };
             let (route, is_deleted) =
                 (engine.route(&table), engine.job_named(&record.job).is_none() && config.job(&record.job).is_none());
             // After a change of `topic.prefix`, deleting the old stream hands the table's keys to the new one.
             let has_namesake = index.tables().any(|(other, one)| other != tag && one.label == record.label);
             let is_replaced = has_namesake && !session.state.streams().exists(&record.stream)?;
-            if let (Route::To(job), TableStatus::Active, false) = (route, record.status, is_replaced) {
+            // The snapshot of a job that is back must find the rows that were deleted while it was away.
+            let is_collected = config.definition.pipeline.collector_of(&record.stream).is_some();
+            let is_active = record.status == TableStatus::Active || is_collected && !has_namesake && !is_deleted;
+            if let (Route::To(job), true, false) = (route, is_active, is_replaced) {
                 let now = described(&record, &table, job, engine, &config.definition);
                 if now.uses(writer.index) && (!is_deleted || now.shape == record.shape) {
                     index.register(&now, engine);
@@ -138,7 +144,7 @@ pub(super) fn review(session: &mut Session) -> Result<(), PipelineError> {
     Ok(())
 }
 
-fn described(
+pub(super) fn described(
     record: &TableRecord,
     table: &Table,
     job: JobId,
@@ -154,70 +160,4 @@ fn described(
         definition,
         &record.stream,
     )
-}
-
-/// Gives the job each row of a truncated table as a delete that has only its key. Returns whether the index had all rows.
-pub(super) fn truncate(
-    session: &mut Session,
-    table: &Table,
-    job: JobId,
-    has_history: bool,
-    fencing: &mut impl Fencing,
-) -> Result<bool, PipelineError> {
-    let (config, name) = (std::sync::Arc::clone(&session.config), name_of(table));
-    let (engine, mut found) = (&*config.engine, Vec::new());
-    for (target, index) in session.processor.indexes() {
-        let own = index.tables().filter(|(_, record)| {
-            record.source.is_empty() && record.name == name && record.status == TableStatus::Active
-        });
-        found.extend(own.map(|(tag, record)| (target, tag, record.clone())));
-    }
-    let is_complete =
-        if found.is_empty() { !has_history } else { found.iter().all(|(.., record)| !record.has_older_rows) };
-    for (target, tag, record) in found {
-        let indexed =
-            IndexedTable { coverage: Coverage::Complete, ..described(&record, table, job, engine, &config.definition) };
-        let Some(mut scan) = session.processor.target(target).map(|(_, index)| IndexScan::new(index, tag)) else {
-            continue;
-        };
-        while let Some(ids) = session
-            .processor
-            .target(target)
-            .map_or(Ok(None), |(writer, index)| scan.next(index, writer.client(), None))?
-        {
-            let arena = Arena::new();
-            let deletes: Vec<_> =
-                ids.iter().map(|id| (job, delete_of(id, table, &record.key_columns, &arena))).collect();
-            let mut outcomes: Vec<Outcome> = Vec::new();
-            while outcomes.len() < deletes.len() {
-                outcomes.extend(session.processor.transform(engine, &deletes[outcomes.len()..], &arena)?);
-            }
-            let row = |id| {
-                Some(IndexedRow {
-                    table: &indexed,
-                    id,
-                    old_id: None,
-                    op: Op::Delete,
-                    cause: &Cause::Sweep,
-                    parents: &[],
-                })
-            };
-            let mut records: Vec<_> =
-                outcomes.iter_mut().zip(&ids).map(|(outcome, id)| Record { outcome, row: row(id) }).collect();
-            session.write(engine, &mut records, fencing, &arena)?;
-        }
-    }
-    Ok(is_complete)
-}
-
-/// The index has only the text of a key, so a whole number is taken for one.
-fn delete_of<'a>(id: &'a str, table: &Table<'a>, columns: &'a [String], arena: &'a Arena) -> Change<'a> {
-    let value = |text: &'a str| {
-        text.parse().ok().filter(|number: &i64| number.to_string() == text).map_or(Value::Text(text), Value::Int)
-    };
-    let key = Some(Object::collect(
-        columns.iter().map(String::as_str).zip(split_id(id, columns.len()).into_iter().map(value)),
-        arena,
-    ));
-    Change { key, before: key, old_row: OldRow::KeyOnly, ..Change::empty(Op::Delete, *table, Position::default()) }
 }

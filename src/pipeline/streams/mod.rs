@@ -7,6 +7,7 @@ mod delivery;
 mod indexing;
 mod intake;
 mod partitions;
+mod removal;
 mod report;
 mod source;
 

@@ -89,6 +89,8 @@ pub(super) struct PassedOver {
 
 pub(super) struct Partitions {
     pub by_stream: BTreeMap<String, Partition>,
+    /// The names of the sources that have a managed collector, by their indexes.
+    pub collectors: BTreeMap<usize, String>,
     share: Share,
     turn: u64,
 }
@@ -101,13 +103,14 @@ pub(super) struct Schedule {
 
 impl Partitions {
     pub fn new(share: Share) -> Partitions {
-        Partitions { by_stream: BTreeMap::new(), share, turn: 0 }
+        Partitions { by_stream: BTreeMap::new(), collectors: BTreeMap::new(), share, turn: 0 }
     }
 
     /// Does nothing for another pod's stream. A stream that two sources match stays with the one that found it first.
     pub fn add(&mut self, stream: String, source: usize, job: String) {
-        if self.share.has(&stream) {
-            let has_change_events = !job.is_empty();
+        let collector = self.collectors.get(&source);
+        if self.share.has(collector.unwrap_or(&stream)) {
+            let has_change_events = !job.is_empty() || collector.is_some();
             self.by_stream.entry(stream).or_insert(Partition {
                 source,
                 job,

@@ -24,7 +24,7 @@ use crate::pipeline::worker::{ChangeSource, Connector, Polled};
 use crate::record::{Arena, Position};
 use crate::source::debezium::Decoder;
 use crate::source::streams::Discovery;
-use crate::spec::{SourceType, Unmatched};
+use crate::spec::Unmatched;
 use crate::state::StateStore;
 
 /// A smaller batch is no sign of a backlog.
@@ -62,30 +62,32 @@ struct StreamSource<'s> {
 
 impl Streams {
     fn new(config: &Config) -> Streams {
-        let (spec, max_event_bytes) = (&config.definition.pipeline.spec, config.engine.settings.max_event_bytes());
-        let external = spec
-            .sources
-            .iter()
-            .filter(|(_, source)| source.r#type == Some(SourceType::External) && source.active != Some(false));
-        let sources = external.map(|(name, source)| {
-            let decoder = Decoder { max_event_bytes, full_rows: source.full_rows == Some(true) };
-            (
-                Discovery::new(spec.streams_of(name)),
-                EntryDecoder { decoder, discards_unmatched: source.unmatched == Some(Unmatched::Discard) },
-            )
-        });
-        let (discoveries, decoders) = sources.unzip();
-        Streams { discoveries, decoders, partitions: Partitions::new(config.share), admission: Admission::default() }
+        let (max_event_bytes, mut discoveries, mut decoders) =
+            (config.engine.settings.max_event_bytes(), Vec::new(), Vec::new());
+        let mut partitions = Partitions::new(config.share);
+        for (name, source, glob) in config.definition.pipeline.stream_sources() {
+            let (full_rows, is_managed) = (source.full_rows == Some(true), source.has_managed_collector());
+            let decoder = Decoder { max_event_bytes, full_rows, full_documents: source.collected_by().is_some() };
+            // A collector reads the table again once it has a job.
+            let discards_unmatched = is_managed || source.unmatched == Some(Unmatched::Discard);
+            partitions.collectors.extend(is_managed.then(|| (discoveries.len(), name.clone())));
+            discoveries.push(Discovery::new(glob));
+            decoders.push(EntryDecoder { decoder, discards_unmatched, is_managed });
+        }
+        Streams { discoveries, decoders, partitions, admission: Admission::default() }
+    }
+
+    fn add_known(&mut self, state: &mut StateStore, source: usize) -> Result<(), PipelineError> {
+        let known = state.owners().known_streams(&self.discoveries[source].glob)?;
+        known.into_iter().for_each(|(stream, job)| self.partitions.add(stream, source, job));
+        Ok(())
     }
 
     /// Starts from the streams that were read before, so that a restart need not wait for a scan.
     fn load(&mut self, state: &mut StateStore, engine: &Engine) -> Result<(), PipelineError> {
         state.streams().check_server(self.discoveries.iter().map(|discovery| discovery.glob.as_str()))?;
         self.partitions.reset();
-        for (source, discovery) in self.discoveries.iter().enumerate() {
-            let known = state.owners().known_streams(&discovery.glob)?;
-            known.into_iter().for_each(|(stream, job)| self.partitions.add(stream, source, job));
-        }
+        (0..self.discoveries.len()).try_for_each(|source| self.add_known(state, source))?;
         let mut readable = state.streams().are_readable(self.partitions.by_stream.keys())?.into_iter();
         self.partitions.by_stream.retain(|_, _| readable.next() == Some(true));
         self.admission.reload(state, engine)
@@ -135,6 +137,9 @@ impl ChangeSource for StreamSource<'_> {
     }
 
     fn heartbeat(&mut self) -> Result<(), PipelineError> {
+        for source in Vec::from_iter(self.streams.partitions.collectors.keys().copied()) {
+            self.streams.add_known(&mut self.session.state, source)?;
+        }
         let (session, Streams { partitions, admission, .. }) = (&mut self.session, &mut *self.streams);
         session.state.owners().stay_alive(&session.id)?;
         if partitions.by_stream.values().any(|partition| partition.is_withheld) {
@@ -206,8 +211,8 @@ impl StreamSource<'_> {
 
     /// Removes some keys of a deleted job. Returns whether there were any.
     fn reclaim(&mut self, engine: &Engine) -> Result<bool, PipelineError> {
-        let share = self.session.config.share;
-        let is_own = |record: &TableRecord| record.source.is_empty() && share.has(&record.stream);
+        let config = Arc::clone(&self.session.config);
+        let is_own = |record: &TableRecord| record.source.is_empty() && config.has_stream(&record.stream);
         // No job writes those rows any more, so there is nothing to be fenced against.
         if self.may_reclaim && !self.reclaimer.step(&mut self.session, engine, &mut Fences::default(), &is_own)? {
             self.may_reclaim = false;

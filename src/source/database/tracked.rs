@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{ForeignKey, KeyType, Kind, ReaderId, Renames, RowId, TableId};
 use crate::engine::ColumnPair;
 use crate::record::{self, Arena, same_but_for_case};
-use crate::spec::{Capture, ValueFormat, stored_as_tuple};
+use crate::spec::{Capture, Family, ValueFormat, stored_as_tuple};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
@@ -204,9 +204,16 @@ impl Tracked {
             let exact = names.clone().find(|name| *name == given);
             exact.or_else(|| names.find(|name| same_but_for_case(name, given))).unwrap_or(given).clone()
         };
-        let key = settings.keys.filter(|keys| !keys.is_empty());
+        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+        let key = settings
+            .keys
+            .filter(|keys| !keys.is_empty())
+            .unwrap_or_else(|| capture.columns.key_of(&table.to_string(), &names));
+        let key = Some(key).filter(|keys| !keys.is_empty());
         let key = key.map_or_else(|| unique_key.clone(), |keys| keys.iter().map(spelled).collect());
-        let snapshot_sql = settings.snapshot_sql.map(|sql| sql.trim_end_matches([';', ' ', '\n', '\r']).to_owned());
+        let snapshot_sql = capture
+            .snapshot_sql_of(&table.schema, &table.name)
+            .map(|sql| sql.trim_end_matches([';', ' ', '\n', '\r']).to_owned());
         let mut tracked = Tracked {
             reader: table.id,
             job_number: 0,
@@ -261,6 +268,16 @@ impl Tracked {
             .filter(|old| !self.has_column(old))
             .chain([name])
             .any(|name| capture.takes_column(schema, table, name));
+        let wholes = || old_names().chain([name]).map(|name| format!("{}.{name}", self.table));
+        let declared = || self.column(name).map_or("", |column| &column.type_name);
+        let kind = match kind {
+            _ if capture.columns.is_empty() => kind,
+            Kind::Text if let Some(mask) = wholes().find_map(|whole| capture.columns.mask_of(&whole)) => {
+                Kind::Masked(mask.for_length(declared_length(declared(), capture.family)).into())
+            }
+            Kind::Integer if wholes().any(|whole| capture.columns.is_boolean(&whole, declared())) => Kind::IsPositive,
+            kind => kind,
+        };
         Field { name: name.to_owned(), is_captured: kind != Kind::Hidden && is_taken && !is_excluded, kind }
     }
 
@@ -277,6 +294,16 @@ impl Tracked {
     /// Names what a read of it reads, for messages.
     pub fn label(&self) -> String {
         format!("{}{}", self.table, if self.includes.is_empty() { "" } else { ", or a table that it includes," })
+    }
+
+    /// Tells the masks and converters apart that apply to it and to what it includes. Empty if there are none.
+    pub fn conversions(&self) -> Vec<String> {
+        let of_field = |field: &Field| match &field.kind {
+            Kind::Masked(mask) => Some(crate::spec::short_hash(serde_json::json!([field.name, **mask]).to_string())),
+            Kind::IsPositive => Some(field.name.clone()),
+            _ => None,
+        };
+        self.readers().flat_map(Tracked::captured).filter_map(of_field).collect()
     }
 
     /// Returns the includes of all levels, each ahead of its own.
@@ -362,6 +389,12 @@ impl Include {
         let typed = self.join.iter().map(|pair| (pair, self.tracked.column(&pair.own).map(|column| &column.type_name)));
         xxhash_rust::xxh3::xxh3_64(serde_json::json!(typed.collect::<Vec<_>>()).to_string().as_bytes()) as u32
     }
+}
+
+/// The `n` of `varchar(n)`. PostgreSQL's modifier, which stands in its place, is greater by 4.
+fn declared_length(type_name: &str, family: Family) -> Option<usize> {
+    let number: usize = type_name.split(['(', ')']).nth(1)?.parse().ok()?;
+    number.checked_sub(if family == Family::Postgres { 4 } else { 0 })
 }
 
 pub fn numbered(name: String, job_number: u32) -> String {

@@ -59,7 +59,16 @@ impl<'t> Tuple<'t> {
     /// `None` if there are no such columns, or one is missing.
     pub fn key<'a>(self, columns: &[String], converter: Converter<'a>) -> Result<Option<Object<'a>>, String> {
         let pairs: Option<Vec<_>> = columns.iter().map(|name| self.find(name)).collect();
-        pairs.filter(|pairs| !pairs.is_empty()).map(|pairs| object(pairs.into_iter(), converter)).transpose()
+        let Some(pairs) = pairs.filter(|pairs| !pairs.is_empty()) else { return Ok(None) };
+        // As in Debezium, a mask leaves the key alone, or rows would share one.
+        let member = |(field, cell): (&Field, Cell)| {
+            let value = match (&field.kind, cell) {
+                (Kind::Masked(_), Cell::Text(text)) => Value::Text(converter.arena.alloc_str(text)),
+                _ => value_of(field, cell, converter)?,
+            };
+            Ok::<_, String>((&*converter.arena.alloc_str(&field.name), value))
+        };
+        Ok(Some(Object::new(converter.arena.alloc_slice_try_fill_iter(pairs.into_iter().map(member))?)))
     }
 }
 
@@ -78,6 +87,7 @@ pub fn object<'a, 't>(
 #[inline(always)]
 pub fn value_of<'a>(field: &Field, cell: Cell, converter: Converter<'a>) -> Result<Value<'a>, String> {
     match cell {
+        Cell::Null if let Kind::Masked(mask) = &field.kind => Ok(converter.masked(mask, None)),
         Cell::Null => Ok(Value::Null),
         Cell::Unchanged => Ok(Value::Unavailable),
         Cell::Undecodable(_) => Err(format!("the column {} holds bytes that are not valid text", field.name)),

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
 
 use super::{compound, time};
 use crate::record::{Arena, Object, ParseError, TimeUnit, Value, parse_json};
-use crate::spec::{Binary, ValueFormat};
+use crate::spec::{Binary, Mask, Times, ValueFormat};
 
 /// How a column's text is read.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +16,10 @@ pub enum Kind {
     /// A float of 32 bits, with the digits of one of 64.
     WidenedFloat,
     Boolean,
+    /// A number that stands for true if it is above zero.
+    IsPositive,
+    /// Text that no job may see.
+    Masked(std::sync::Arc<Mask>),
     Decimal,
     /// With this many decimal places, whatever its text shows.
     Money(u8),
@@ -88,7 +92,15 @@ pub struct Converter<'a> {
 impl<'a> Converter<'a> {
     /// Text that is not of its kind, as just after a column has changed its type, stays text.
     pub fn convert(self, text: &str, kind: &Kind) -> Result<Value<'a>, ParseError> {
+        let kind = match (kind, self.value_format.times) {
+            (Kind::Time(_), Some(Times::MicrosecondsOfDay)) => &Kind::Time(1),
+            (Kind::Time(_), Some(Times::Milliseconds)) => &Kind::Time(1000),
+            (Kind::Timestamp(_), Some(Times::Milliseconds)) => &Kind::Timestamp(1000),
+            _ => kind,
+        };
         let converted = match kind {
+            Kind::Masked(mask) => Some(self.masked(mask, Some(text))),
+            Kind::IsPositive => text.parse::<i64>().ok().map(|number| Value::Bool(number > 0)),
             Kind::Text | Kind::Hidden => None,
             Kind::Bits(length) => {
                 text.parse::<u64>().ok().map(|bits| self.text(&format!("{bits:0length$b}", length = (*length).into())))
@@ -102,7 +114,10 @@ impl<'a> Converter<'a> {
             Kind::Float => float(text),
             Kind::Boolean => Some(Value::Bool(matches!(text, "t" | "1"))),
             Kind::Decimal => self.decimal(text),
-            Kind::Money(places) => money(text, (*places).into()).and_then(|digits| self.decimal(&digits)),
+            Kind::Money(places) => {
+                let shown = self.value_format.money_places;
+                money(text, *places, shown.unwrap_or(*places)).and_then(|digits| self.decimal(&digits))
+            }
             Kind::Bytes => bytes(text).map(|bytes| self.binary(&bytes)),
             Kind::Json | Kind::Vector => match parse_json(self.arena.alloc_str(text).as_bytes(), self.arena)? {
                 Value::Object(document) => Some(document.into_whole().into()),
@@ -140,6 +155,10 @@ impl<'a> Converter<'a> {
             )),
             null => Ok(null),
         }
+    }
+
+    pub fn masked(self, mask: &Mask, text: Option<&str>) -> Value<'a> {
+        mask.apply(text).map_or(Value::Null, |masked| self.text(&masked))
     }
 
     fn text(self, text: &str) -> Value<'a> {
@@ -212,8 +231,12 @@ fn bytes(text: &str) -> Option<Vec<u8>> {
 }
 
 /// The server keeps a count of the currency's smallest unit, and the C locale formats every currency as dollars.
-fn money(text: &str, places: usize) -> Option<String> {
-    let units: i64 = text.replace(['$', ',', '.'], "").parse().ok()?;
+/// A half is rounded away from zero.
+fn money(text: &str, stored_places: u8, places: u8) -> Option<String> {
+    let units = i128::from(text.replace(['$', ',', '.'], "").parse::<i64>().ok()?);
+    let (scaled, divisor) =
+        (units.checked_mul(10_i128.checked_pow(places.into())?)?, 10_i128.checked_pow(stored_places.into())?);
+    let (units, places) = ((scaled + scaled.signum() * (divisor / 2)) / divisor, usize::from(places));
     let digits = format!("{:0width$}", units.unsigned_abs(), width = places + 1);
     let (whole, fraction) = digits.split_at(digits.len() - places);
     Some([if units < 0 { "-" } else { "" }, whole, if places > 0 { "." } else { "" }, fraction].concat())
@@ -234,7 +257,7 @@ mod tests {
             ("-$92,233,720,368,547,758.08", 2, "-92233720368547758.08"),
         ];
         for (text, places, digits) in cases {
-            assert_eq!(super::money(text, places).as_deref(), Some(digits));
+            assert_eq!(super::money(text, places, places).as_deref(), Some(digits));
         }
     }
 }

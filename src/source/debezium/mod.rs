@@ -39,6 +39,8 @@ pub struct Decoder {
     pub max_event_bytes: usize,
     /// Whether PostgreSQL's old rows are known to hold true values.
     pub full_rows: bool,
+    /// Whether MongoDB is known to look up the document of each update. One with none is then deleted, as a later event says.
+    pub full_documents: bool,
 }
 
 impl Decoder {
@@ -105,6 +107,10 @@ impl Decoder {
             None if code == "t" => return Ok(Event::Truncate(table)),
             None => return Err(fail("the event's `op` is none of r, c, u, d, t and m")),
         };
+        let is_document = envelope.get("source").is_some_and(|source| source.get("collection").is_some());
+        if self.full_documents && is_document && op == Op::Update && Value::from(envelope.get("after")).is_null() {
+            return Ok(Event::NoChange);
+        }
         let empty = Change::empty(op, table, position);
         let change = key.and_then(|key| self.fill(empty, Part::unwrap(key), value, arena));
         change.map(Event::Change).map_err(|reason| fail(&reason))

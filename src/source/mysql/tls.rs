@@ -3,13 +3,13 @@
 use std::io::Write;
 
 use anyhow::Context;
-use base64::Engine;
 use mysql::{ClientIdentity, Conn, OptsBuilder, SslOpts};
 use rustls::pki_types::CertificateDer;
 use tempfile::NamedTempFile;
 
 use crate::source::database::{Login, TlsMode};
 use crate::tls::given_roots::trusting_only;
+use crate::tls::pem;
 
 pub(super) struct Tls {
     options: Option<SslOpts>,
@@ -41,14 +41,4 @@ impl Tls {
     pub fn connect(&self, options: OptsBuilder) -> mysql::Result<Conn> {
         trusting_only(self.roots.clone(), || Conn::new(options.ssl_opts(self.options.clone())))
     }
-}
-
-fn pem(certificates: &[CertificateDer]) -> Vec<u8> {
-    let block = |der| {
-        format!(
-            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-            base64::prelude::BASE64_STANDARD.encode(der)
-        )
-    };
-    certificates.iter().map(block).collect::<String>().into_bytes()
 }

@@ -28,7 +28,7 @@ pub(super) const SESSION: &str = "-c DateStyle=ISO -c TimeZone=UTC -c IntervalSt
 
 /// The server gives up first, so that no query outlives our wait for it. We never queue behind a lock for long, since
 /// the application would queue behind us.
-const LIMITS: &str = "-c statement_timeout=60s -c lock_timeout=2s -c idle_session_timeout=0 -c jit=off";
+const LIMITS: &str = "-c statement_timeout=60s -c lock_timeout=2s -c jit=off";
 pub(super) const SLOW_QUERY_TIMEOUT: Duration = Duration::from_secs(65);
 
 pub(super) struct Connection {
@@ -66,6 +66,9 @@ impl Connection {
             // First, so that the timeout cuts no query. Older servers would refuse it as an option.
             if major >= Some(17_u32) {
                 client.batch_execute("SET transaction_timeout = 0").await?;
+            }
+            if major >= Some(14) {
+                client.batch_execute("SET idle_session_timeout = 0").await?;
             }
             Ok(client)
         });

@@ -3,6 +3,7 @@
 mod attach;
 mod catalog;
 mod checks;
+mod collected;
 mod connection;
 mod decoder;
 mod describe;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 
 use attach::Attacher;
 use catalog::Catalog;
+pub use collected::{CollectedPostgres, CollectedTable};
 use describe::Describer;
 pub use handle::Postgres;
 use includes::Includes;

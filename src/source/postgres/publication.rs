@@ -26,7 +26,7 @@ pub struct Publication {
     pub has_generated_columns: bool,
     /// Whether partitions are sent under the name of their root.
     pub is_via_root: bool,
-    has_all_tables: bool,
+    pub has_all_tables: bool,
     /// Each with its membership.
     schemas: HashMap<String, u32>,
     /// By OID.
@@ -108,8 +108,8 @@ impl Publications<'_> {
             "SELECT json_build_object('oid', p.oid::int8, 'is_owned', pg_has_role(pubowner, 'USAGE'),
               'version', p.xmin::text::int8, 'comment', obj_description(p.oid, 'pg_publication'),
                'has_every_operation', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
-              'has_generated_columns', to_jsonb(p) ->> 'pubgencols' IS NOT DISTINCT FROM 's', 'is_via_root', \
-             pubviaroot,
+              'has_generated_columns', to_jsonb(p) ->> 'pubgencols' IS NOT DISTINCT FROM 's',
+              'is_via_root', to_jsonb(p) ->> 'pubviaroot' IS NOT DISTINCT FROM 'true',
               'has_all_tables', puballtables, 'schemas', {schemas},
               'members', (SELECT coalesce(json_object_agg(prrelid::int8, json_build_object(
                     'oid', prrelid::int8, 'membership', r.oid::int8, 'name', prrelid::regclass::text,
@@ -156,7 +156,7 @@ impl Publications<'_> {
 
     /// The caller looks at the publication afterwards, and tries again later, so a table that is locked or has just
     /// been dropped is no error.
-    fn try_to(&self, sql: &str) -> Result<(), PipelineError> {
+    pub fn try_to(&self, sql: &str) -> Result<(), PipelineError> {
         match self.0.execute(sql, SILENCE_TIMEOUT) {
             Err(Failure::Refused { code, .. }) if ["55P03", "42P01", "42704", "42710"].contains(&code.as_str()) => {
                 Ok(())

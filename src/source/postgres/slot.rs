@@ -72,7 +72,7 @@ impl Slots<'_> {
     pub fn slot(&self, name: &str) -> Result<Option<Slot>, PipelineError> {
         let sql = "SELECT json_build_object(
             'is_suitable', (plugin = 'pgoutput' AND database = current_database()) IS TRUE,
-            'is_lost', wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL,
+            'is_lost', to_jsonb(slot) ->> 'wal_status' IS NOT DISTINCT FROM 'lost' OR to_jsonb(slot) ->> 'invalidation_reason' IS NOT NULL,
             'is_active', active, 'fails_over', to_jsonb(slot) -> 'failover', 'confirmed', confirmed_flush_lsn - '0/0',
             'retained_bytes', greatest(0, pg_current_wal_lsn() - restart_lsn))::text
             FROM pg_replication_slots slot WHERE slot_name = $1";

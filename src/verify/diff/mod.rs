@@ -208,7 +208,7 @@ fn every_job_has_a_table(session: &CommandSession) -> bool {
     let tables = session.sources.iter().flat_map(|source| &source.tables);
     let fed: BTreeSet<_> = tables.map(|table| session.engine.name_of(table.job)).collect();
     let mut jobs = session.definition.jobs.iter();
-    session.definition.pipeline.spec.has_external_source()
+    session.definition.pipeline.spec.has_stream_source()
         || jobs.all(|job| {
             fed.contains(job.name.as_str()) || job.spec.source.as_ref().is_some_and(JobSource::selects_the_rest)
         })

@@ -22,6 +22,9 @@ pub fn operator() -> &'static Kube {
         let (repository, tag) = image.rsplit_once(':').unwrap();
         let values =
             format!("image.repository={repository},image.tag={tag},image.pullPolicy=Never,releaseTimeoutSeconds=90");
+        let values = env("RDI_TEST_COLLECTOR_IMAGE")
+            .iter()
+            .fold(values, |values, image| format!("{values},collector.image={image}"));
         kube.helm(&["install", "rdi-operator", "charts/rdi-operator", "--wait", "--take-ownership", "--set", &values])
             .run()
             .ok();

@@ -1,4 +1,5 @@
 pub mod cluster;
+pub mod debezium;
 pub mod enterprise;
 pub mod failpoint;
 pub mod kube;
@@ -29,6 +30,8 @@ pub fn patience() -> Duration {
 pub enum Need {
     Programs(&'static [&'static str]),
     Node,
+    /// Also the image of Debezium Server, and these programs.
+    CollectorNode(&'static [&'static str]),
 }
 
 pub const NOTHING: Need = Need::Programs(&[]);
@@ -52,7 +55,10 @@ pub fn trial(module: &str, name: &str, need: Need, test: impl FnOnce() + Send + 
             std::env::split_paths(&env("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
         };
         let lack = match need {
-            Need::Programs(programs) => {
+            Need::CollectorNode(_) if env("RDI_TEST_COLLECTOR_IMAGE").is_none() => {
+                Some("there is no node with Debezium Server's image".to_owned())
+            }
+            Need::Programs(programs) | Need::CollectorNode(programs) => {
                 programs.iter().find(|name| !is_on_path(name)).map(|name| format!("{name} is not on PATH"))
             }
             Need::Node => env("RDI_TEST_CONTEXT").is_none().then(|| "there is no cluster with a node".to_owned()),
@@ -75,6 +81,12 @@ pub fn trial(module: &str, name: &str, need: Need, test: impl FnOnce() + Send + 
 
 pub fn env(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The file that a link on PATH leads to.
+pub fn behind_link(name: &str) -> PathBuf {
+    let folders = env("PATH").unwrap();
+    std::env::split_paths(&folders).find_map(|folder| folder.join(name).canonicalize().ok()).unwrap()
 }
 
 pub fn in_repo(path: &str) -> PathBuf {

@@ -48,8 +48,11 @@ impl Postgres {
     }
 
     pub fn start_18() -> Postgres {
-        let server = program("sh", &["-c", "command -v postgres-18"]).run().ok();
-        let programs = Path::new(server.trim()).canonicalize().unwrap().with_file_name("");
+        Postgres::start_version(18)
+    }
+
+    pub fn start_version(major: u8) -> Postgres {
+        let programs = super::behind_link(&format!("postgres-{major}")).with_file_name("");
         Postgres::launch(programs, "127.0.0.1", "UTF8", &[])
     }
 

@@ -127,6 +127,9 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
+        if std::thread::panicking() && super::env("RDI_TEST_LOGS").is_some() {
+            eprintln!("{}", self.log());
+        }
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }

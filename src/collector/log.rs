@@ -18,6 +18,9 @@ const GAP_SIGNS: &[&str] = &[
     "purged binary logs",
     "whose schema isn't known to this connector",
 ];
+/// Warnings after which Debezium would send nulls for unchanged columns, or no changes at all.
+const UNFIT_SIGNS: &[&str] =
+    &["not configured with supplemental logging", "No table has enabled CDC", "SQL Server Agent is not running"];
 const LOGIN_SIGNS: &[&str] = &[
     "password authentication failed",
     "Access denied for user",
@@ -32,8 +35,11 @@ pub struct LogSummary {
     error: Option<String>,
     /// That of the line with which the connector ends.
     final_error: Option<String>,
+    /// That is neither JSON nor a frame of a stack trace.
     last_line: String,
     pub has_gap: bool,
+    /// Why the database must be prepared before the connector may go on.
+    pub unfit: Option<String>,
     pub completed_snapshots: usize,
 }
 
@@ -41,7 +47,9 @@ impl LogSummary {
     /// Returns the line as text for people.
     pub fn take(&mut self, line: &str) -> String {
         let Ok(record @ Value::Object(_)) = serde_json::from_str(line) else {
-            line.clone_into(&mut self.last_line);
+            if !line.starts_with(char::is_whitespace) && !line.is_empty() {
+                line.clone_into(&mut self.last_line);
+            }
             return line.to_owned();
         };
         let message = record["message"].as_str().unwrap_or_default();
@@ -52,6 +60,10 @@ impl LogSummary {
         let cause = causes[causes.len().saturating_sub(2)..].join(": ");
         let text = format!("{message} {}", causes.join(": "));
         self.has_gap |= record["level"] != "INFO" && GAP_SIGNS.iter().any(|sign| text.contains(sign));
+        self.unfit = self
+            .unfit
+            .take()
+            .or_else(|| UNFIT_SIGNS.iter().any(|sign| message.contains(sign)).then(|| message.to_owned()));
         self.completed_snapshots +=
             usize::from(message.starts_with("Snapshot ended with SnapshotResult [status=COMPLETED"));
         if record["level"] == "ERROR" && !message.starts_with("Failed to properly convert") {
@@ -84,4 +96,19 @@ pub fn without_secrets(text: &str, secrets: &[String]) -> String {
     static LOGIN: std::sync::LazyLock<regex::Regex> =
         std::sync::LazyLock::new(|| regex::Regex::new(r"://[^/\s]*@").expect("a valid pattern"));
     secrets.iter().fold(LOGIN.replace_all(text, "://***@").into_owned(), |text, secret| text.replace(secret, "***"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_of_incomplete_rows_counts() {
+        let mut summary = LogSummary::default();
+        summary.take(
+            r#"{"level": "WARN", "message": "Database table 'HR.EMP' not configured with supplemental logging"}"#,
+        );
+        summary.take("later");
+        assert!(summary.unfit.is_some_and(|why| why.contains("HR.EMP")));
+    }
 }

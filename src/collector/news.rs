@@ -6,9 +6,29 @@ use serde_json::{Value, json};
 
 use crate::spec::short_hash;
 
-fn payload_of(fields: &[bytes::Bytes]) -> Option<Value> {
-    let [_, value] = fields.as_chunks().0.iter().find(|[name, _]| name == "value")?;
-    Some(serde_json::from_slice::<Value>(value).ok()?.get_mut("payload")?.take())
+/// Starts the `_id` of the delete that stands for a dropped or renamed collection.
+const GONE: &str = "rdi-operator.dev/collection-gone ";
+
+fn field<'f>(fields: &'f [bytes::Bytes], wanted: &str) -> Option<&'f bytes::Bytes> {
+    fields.as_chunks().0.iter().find(|[name, _]| name == wanted).map(|[_, value]| value)
+}
+
+fn payload_of(part: &[u8]) -> Option<Value> {
+    Some(serde_json::from_slice::<Value>(part).ok()?.get_mut("payload")?.take())
+}
+
+/// Debezium drops MongoDB's events for `drop` and `rename`. This stage of its change stream disguises each as a delete
+/// in a collection that matches `tables`.
+pub fn mongo_pipeline(tables: &str) -> Value {
+    let name_of =
+        |side: &str| json!({"$ifNull": [{"$concat": [format!("${side}.db"), ".", format!("${side}.coll")]}, ""]});
+    let takes_new_name = json!({"$regexMatch": {"input": name_of("to"), "regex": {"$literal": format!("^(?:{tables})$")}, "options": "i"}});
+    let delete = json!({
+        "operationType": "delete",
+        "ns": {"$ifNull": [{"$cond": [takes_new_name, "$to", null]}, "$ns"]},
+        "documentKey": {"_id": {"$concat": [GONE, name_of("ns"), "\n", name_of("to")]}},
+    });
+    json!([{"$replaceWith": {"$cond": [{"$in": ["$operationType", ["drop", "rename"]]}, {"$mergeObjects": ["$$ROOT", delete]}, "$$ROOT"]}}])
 }
 
 /// What the notifications of one snapshot have said.
@@ -22,7 +42,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn take(&mut self, fields: &[bytes::Bytes]) {
-        let Some(notification) = payload_of(fields) else { return };
+        let Some(notification) = field(fields, "value").and_then(|value| payload_of(value)) else { return };
         let text = |name| notification["additional_data"][name].as_str().unwrap_or_default();
         self.tables = self.tables.max(text("data_collections").split(',').count());
         match notification["type"].as_str() {
@@ -46,8 +66,17 @@ pub struct SchemaChange {
 }
 
 impl SchemaChange {
+    /// Reads an event that [`mongo_pipeline`] has made.
+    pub fn of_collection(fields: &[bytes::Bytes]) -> Option<SchemaChange> {
+        let key = field(fields, "key").filter(|key| key.windows(GONE.len()).any(|part| part == GONE.as_bytes()))?;
+        let id: String = serde_json::from_str(payload_of(key)?["id"].as_str()?).ok()?;
+        let tables = id.strip_prefix(GONE)?.lines().map(str::to_owned).collect();
+        let change = field(fields, "value").and_then(|value| payload_of(value)).unwrap_or_default();
+        Some(SchemaChange { hash: short_hash(json!([id, change["source"]]).to_string()), tables })
+    }
+
     pub fn read(fields: &[bytes::Bytes]) -> Option<SchemaChange> {
-        let change = payload_of(fields)?;
+        let change = payload_of(field(fields, "value")?)?;
         let (source, parts) = (&change["source"], change["tableChanges"].as_array()?);
         let is_from_log = source["snapshot"].as_str().is_none_or(|snapshot| snapshot == "false");
         let parent = source["schema"].as_str().or(source["db"].as_str())?;

@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::log::{LogSummary, without_secrets};
+use super::news::mongo_pipeline;
 use super::relay::Relay;
 use super::settings::{Selection, Settings};
-use crate::error::PipelineError;
+use crate::error::{PipelineError, Reason};
+use crate::spec::DatabaseType;
 
 /// A line on stdin asks the server to stop. The end of stdin kills it, so it cannot outlive a processor that is killed.
 const LAUNCHER: &str = r#"./run.sh </dev/null 2>&1 & server=$!
@@ -57,6 +59,11 @@ impl Server {
                 .source("notification.enabled.channels", "sink")
                 .source("notification.sink.topic.name", NOTIFICATIONS);
         }
+        if settings.kind == DatabaseType::MongoDB && settings.property("cursor.pipeline").is_none() {
+            properties
+                .source("cursor.pipeline", mongo_pipeline(&selection.tables))
+                .source("cursor.pipeline.order", "user_first");
+        }
         let file = folder.path().join("application.properties");
         std::fs::write(&file, properties.to_string())?;
         let java_options =
@@ -69,6 +76,8 @@ impl Server {
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
         command.env("QUARKUS_CONFIG_LOCATIONS", &file).env("JAVA_OPTS", java_options).env("OTEL_ENABLED", "false");
+        // The server fails to start if it finds a kubeconfig.
+        command.env("KUBECONFIG", folder.path().join("none"));
         // So that Ctrl-C reaches only the processor, which stops it in order.
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let (mut child, log) = (command.spawn()?, Arc::<Mutex<LogSummary>>::default());
@@ -96,8 +105,11 @@ impl Server {
         let _ = self.child.stdin.as_mut().map(|stdin| stdin.write_all(b"\n"));
     }
 
-    /// Returns why it has ended, if it has.
+    /// Returns why it has ended, or must not go on.
     pub fn failure(&mut self) -> Option<PipelineError> {
+        if let Some(why) = &self.log.lock().unfit {
+            return Some(PipelineError::new(Reason::SourceUnfit, why));
+        }
         let status = self.child.try_wait().ok()??;
         self.log_reader.take().map(JoinHandle::join);
         Some(self.log.lock().failure(&status.to_string(), &self.secrets))

@@ -15,14 +15,14 @@ use crate::spec::{
 };
 use crate::state::keys::Keys;
 
+/// Events name these types, so that the processor knows which strings are decimals, and which of SQL Server's
+/// columns are large objects.
+const DECIMAL_TYPES: &str = "numeric|decimal|fixed|number|float|(small)?money";
+const LARGE_TYPES: &str = "|n?text|image|xml|n?varchar|varbinary";
+
 /// What makes events complete and exact. A source's own properties are laid over these.
-const DEFAULTS: [(&str, &str); 8] = [
+const DEFAULTS: [(&str, &str); 7] = [
     ("decimal.handling.mode", "string"),
-    // Tells the processor which strings are decimals, and which of SQL Server's columns are large objects.
-    (
-        "datatype.propagate.source.type",
-        r"(?i).*\.(numeric|decimal|fixed|number|float|(small)?money|n?text|image|xml|n?varchar|varbinary)\b.*",
-    ),
     ("interval.handling.mode", "string"),
     ("skipped.operations", "none"),
     ("tombstones.on.delete", "false"),
@@ -77,7 +77,7 @@ impl Settings {
             Builder { pipeline, name, source: &source, secrets, properties: Properties::default(), files: Vec::new() };
         builder.add_basics(kind);
         let databases = builder.add_connection(kind)?;
-        builder.adapt_defaults();
+        builder.add_dependent_defaults();
         builder.add_given(kind)?;
         builder.add_tables(kind);
         let Builder { properties, files, .. } = builder;
@@ -288,15 +288,12 @@ impl Builder<'_> {
         Ok(Vec::new())
     }
 
-    /// Some defaults would undo what the source asks for.
-    fn adapt_defaults(&mut self) {
-        // Debezium applies only one rule to a column, and prefers that for its type to a hash.
-        let hashed = self.source.properties().filter(|(name, _)| name.starts_with("column.mask.hash."));
-        let hashed: Vec<_> = hashed.map(|(_, columns)| any_of_list(&columns).replace(',', r"\,")).collect();
-        if !hashed.is_empty() {
-            self.properties.source("datatype.propagate.source.type", "none");
-            self.properties.source("column.propagate.source.type", format!(r"(?!(.*\.)?{}$).*", any_of(hashed)));
-        }
+    /// These depend on what the source asks for.
+    fn add_dependent_defaults(&mut self) {
+        // Debezium applies only one rule to a column, and would prefer this one to a hash.
+        let has_hashes = self.source.properties().any(|(name, _)| name.starts_with("column.mask.hash."));
+        let texts = if self.source.kind() == Some(DatabaseType::SQLServer) && !has_hashes { LARGE_TYPES } else { "" };
+        self.properties.source("datatype.propagate.source.type", format!(r"(?i).*\.({DECIMAL_TYPES}{texts})\b.*"));
         if self.source.property("money.fraction.digits").is_some() {
             self.properties.source("decimal.handling.mode", "precise");
         }

@@ -73,6 +73,7 @@ const LIMITED: &[(&str, &[&str])] = &[
     ("inconsistent.schema.handling.mode", &["fail"]),
     ("capture.mode", &["change_streams_update_full", "change_streams_update_full_with_pre_image"]),
     ("filters.match.mode", &["regex"]),
+    ("cursor.oversize.handling.mode", &["fail", "split"]),
     ("publication.autocreate.mode", &["filtered", "all_tables", "disabled"]),
 ];
 

@@ -164,7 +164,8 @@ impl Properties<'_> {
             self.problems.error(&self.path.key("money.fraction.digits"), "must be a whole number from 0 to 18");
         }
         // Debezium rounds only a precise decimal.
-        let is_precise = source.property("decimal.handling.mode").is_none_or(|mode| mode.eq_ignore_ascii_case("precise"));
+        let is_precise =
+            source.property("decimal.handling.mode").is_none_or(|mode| mode.eq_ignore_ascii_case("precise"));
         capture.value_format.money_places = places.flatten().filter(|_| is_precise);
     }
 

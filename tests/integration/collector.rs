@@ -103,14 +103,16 @@ fn documents_are_replaced_whole() {
          db.t.update_one({'_id': 3}, {'$set': {'a': 'y'}}); db.t.delete_one({'_id': 3})",
     );
     ["t", "u.v"].iter().for_each(|collection| database.wait_until_equal(&redis, collection));
+    database.run("db.t.aggregate([{'$match': {'_id': {'$gt': 2}}}, {'$out': 't'}]); db['u.v'].rename('w')");
+    ["t", "u.v", "w"].iter().for_each(|collection| database.wait_until_equal(&redis, collection));
     assert_eq!(state.dead_letters(), []);
 
     // With nothing left in `state`, only the row index knows of the collection that is gone.
     drop(processor);
-    database.run("db['u.v'].drop(); db.t.delete_one({'_id': 4})");
+    database.run("db.w.drop(); db.t.delete_one({'_id': 4})");
     state.run(&["FLUSHALL"]);
     let _processor = start_processor(&folder, &[]);
-    ["t", "u.v"].iter().for_each(|collection| database.wait_until_equal(&redis, collection));
+    ["t", "w"].iter().for_each(|collection| database.wait_until_equal(&redis, collection));
 }
 
 fn oracle_and_sql_server_get_as_far_as_connecting() {

@@ -6,7 +6,7 @@ use crate::support::process::{Run, rdi};
 use crate::support::redis::Redis;
 use crate::support::{API_SERVER, assert_has, json, suite, yaml, yaml_documents};
 
-suite!(API_SERVER; imported_manifests_give_the_keys_of_the_folder, names_and_passwords_are_made_fit_for_a_cluster, a_broken_job_stops_the_import);
+suite!(API_SERVER; imported_manifests_give_the_keys_of_the_folder, names_and_passwords_are_made_fit_for_a_cluster, sources_with_a_collector_are_imported, a_broken_job_stops_the_import);
 
 const MAP_JOB: &str = "source: {table: Users, case_insensitive: false}
 transform:
@@ -86,6 +86,21 @@ fn names_and_passwords_are_made_fit_for_a_cluster() {
     assert_eq!(manifests[5]["spec"]["source"], json!({"table": "*", "exclude": ["two", "one", "three"]}));
     assert_has(&run.stderr, "create the Secret my-shop-credentials, with the keys B, HOST");
     ApiServer::namespace().kubectl(&["apply", "-f", "-"]).run_with(run.stdout.replace("  namespace: team\n", "")).ok();
+}
+
+fn sources_with_a_collector_are_imported() {
+    let login = "user: '${SOURCE_DB_USERNAME}', password: '${SOURCE_DB_PASSWORD}'";
+    for source in [
+        format!("connection: {{type: oracle, host: a, {login}}}, advanced: {{source: {{database.dbname: CDB, database.pdb.name: PDB, lob.enabled: true}}}}"),
+        format!("connection: {{type: sqlserver, host: a, database: b, {login}}}, schemas: [dbo], tables: {{t: {{columns: [id], keys: [id]}}}}"),
+        "connection: {type: mongodb, connection_string: 'mongodb://a/?replicaSet=rs0', user: a, password: b, database: 'c,d'}".to_owned(),
+    ] {
+        let folder = Folder::empty();
+        folder.write("config.yaml", format!("{{sources: {{s: {{type: cdc, {source}}}}}, targets: {{target: {{connection: {{host: a}}}}}}}}"));
+        let manifests = Folder::empty();
+        manifests.write("all.yaml", rdi(&["import", folder.path()]).run().ok());
+        [folder, manifests].iter().for_each(|one| _ = rdi(&["validate", one.path()]).run().ok());
+    }
 }
 
 fn a_broken_job_stops_the_import() {

@@ -43,9 +43,36 @@ fn each_setting_of_rdi_is_honoured_noted_or_refused() {
             "error: sources.shop.advanced.source.column.exclude.list",
         ),
         ("sources: {shop: {tables: {users: null}}}", "error: sources.shop.tables: an external source cannot honour"),
-        ("sources: {shop: {type: cdc, connection: {type: oracle}}}", "cannot read Oracle itself; use type: external"),
-        ("sources: {shop: {type: cdc, connection: {type: sqlserver}}}", "docs/debezium-server.md"),
-        ("sources: {shop: {type: cdc, connection: {type: mongodb}}}", "cannot read MongoDB itself"),
+        (
+            "sources: {shop: {type: cdc, connection: {type: oracle}}}",
+            "error: sources.shop.connection.database: this field is required for Oracle",
+        ),
+        (
+            "sources: {shop: {type: cdc, connection: {type: mongodb, connection_string: 'http://a'}}}",
+            "must start with mongodb://",
+        ),
+        (
+            "sources: {shop: {type: cdc, connection: {type: sqlserver}, advanced: {source: {transforms: a}}}}",
+            "transforms: this property cannot be set",
+        ),
+        (
+            "sources: {shop: {type: cdc, connection: {type: mongodb}, advanced: {source: {capture.mode: change_streams}}}}",
+            "could lose changes",
+        ),
+        ("sources: {shop: {type: riotx, connection: {type: snowflake}}}", "Debezium has no connector for it"),
+        ("sources: {shop: {type: flink, connection: {type: spanner}}}", "needs Kafka"),
+        (
+            "sources: {shop: {type: cdc, connection: {type: mysql}, advanced: {source: {skipped.operations: d}}}}",
+            "collector: debezium",
+        ),
+        (
+            "sources: {shop: {type: cdc, connection: {type: mysql}, advanced: {source: {gtid.source.includes: a}}}}",
+            "collector: debezium",
+        ),
+        (
+            "sources: {shop: {type: cdc, connection: {type: mysql}, advanced: {source: {column.mask.hash.MD2.with.salt.a: b}}}}",
+            "collector: debezium",
+        ),
         (
             "targets: {target: {connection: {key_password: c}}}",
             "error: targets.target.connection.key: this field is required with key_password",

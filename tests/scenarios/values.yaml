@@ -72,3 +72,37 @@
   left: 1
   log: ["did you mean password?"]
   keys: {}
+
+- name: Oracle's numbers are exact, and a large object that did not change is kept
+  events:
+    - fields:
+        key: &oracle_key
+          schema: {type: struct, fields: [&id {field: ID, type: struct, name: io.debezium.data.VariableScaleDecimal}]}
+          payload: {ID: {scale: 0, value: A+k=}}
+        value:
+          schema: &oracle_schema
+            type: struct
+            fields:
+              - field: after
+                type: struct
+                fields: [*id, {field: PAY, type: string, parameters: {__debezium.source.column.type: NUMBER}}, {field: NOTES, type: string}]
+          payload:
+            op: c
+            source: &oracle {connector: oracle, name: shop, db: ORCLPDB1, schema: HR, table: EMP, scn: "2122185"}
+            after: {ID: {scale: 0, value: A+k=}, PAY: "10.50", NOTES: long}
+    - fields:
+        key: *oracle_key
+        value:
+          schema: *oracle_schema
+          payload: {op: u, source: *oracle, after: {ID: {scale: 0, value: A+k=}, PAY: "11.10", NOTES: __debezium_unavailable_value}}
+  keys: {"EMP:ID:1001": {hash: {ID: "1001", PAY: "11.10", NOTES: long}}}
+
+- name: SQL Server's databases are told apart, and a new key is a delete and an insert
+  jobs: [{source: {db: eu, schema: dbo, table: t}}]
+  config: {sources: {shop: {unmatched: discard}}}
+  events:
+    - {c: {id: 1}, source: &eu {connector: sqlserver, db: eu, schema: dbo, change_lsn: "00000027:00000758:0003"}}
+    - {d: {id: 1}, source: *eu}
+    - {c: {id: 2}, source: *eu}
+    - {c: {id: 3}, table: other, source: {connector: sqlserver, db: us, schema: dbo}}
+  keys: {"t:id:2": {hash: {id: "2"}}, "other:id:3": {hash: {id: "3"}}}

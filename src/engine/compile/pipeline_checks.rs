@@ -19,6 +19,11 @@ pub(crate) fn check(spec: &PipelineSpec, settings: &Settings, problems: &mut Pro
     for (name, source) in &spec.sources {
         let path = FieldPath::of("sources").key(name);
         check_name(name, &path, problems);
+        if source.advanced.as_ref().is_some_and(|advanced| advanced.java_options.is_some())
+            && !source.has_managed_collector()
+        {
+            problems.note(&path.key("advanced").key("java_options"), "this is for a collector, and has no effect here");
+        }
         if source.family().is_some() {
             read_capture(name, source, problems);
             continue;

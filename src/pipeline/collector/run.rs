@@ -18,6 +18,7 @@ use crate::engine::Route;
 use crate::error::{PipelineError, Reason};
 use crate::record::{Arena, Position};
 use crate::source::debezium::{Decoder, Earlier, Event};
+use crate::spec::DatabaseType;
 use crate::state::{CollectorWrites, Transaction};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -175,7 +176,21 @@ impl Run {
             _ => return Value::Int(1),
         };
         let words: Vec<&[u8]> = fields.iter().map(|field| &field[..]).collect();
-        if stream.strip_prefix(&store.prefix).is_some_and(|table| table != "transaction") {
+        let schema_change = match settings.kind {
+            _ if !is_stored => None,
+            DatabaseType::MongoDB => SchemaChange::of_collection(fields),
+            _ => settings
+                .property("topic.prefix")
+                .filter(|topic| topic == stream)
+                .and_then(|_| SchemaChange::read(fields)),
+        };
+        if let Some(SchemaChange { hash, mut tables }) = schema_change {
+            let is_captured = patterns::matcher(&self.selection.tables);
+            tables.retain(|table| is_captured(table) && store.checkpoint.jobs.values().any(|job| job.is_automatic));
+            if !tables.is_empty() && store.checkpoint.note_statement(hash) {
+                store.checkpoint.due_tables.extend(tables);
+            }
+        } else if stream.starts_with(&store.prefix) {
             if !self.streams.contains_key(stream) {
                 writes.announce(&store.glob(), stream);
                 let mark = self.snapshot.as_ref().map(|snapshot| snapshot.mark_for(stream, fields, store));
@@ -184,15 +199,6 @@ impl Run {
             writes.append_event(stream, ((!is_stored).then(|| self.streams[stream].fields()), words));
         } else if is_stored && *stream == store.session.keys.schema_history(store.source) {
             writes.append(stream, words);
-        } else if is_stored
-            && settings.property("topic.prefix") == Some(stream)
-            && let Some(SchemaChange { hash, mut tables }) = SchemaChange::read(fields)
-        {
-            let is_captured = patterns::matcher(&self.selection.tables);
-            tables.retain(|table| is_captured(table) && store.checkpoint.jobs.values().any(|job| job.is_automatic));
-            if !tables.is_empty() && store.checkpoint.note_statement(hash) {
-                store.checkpoint.due_tables.extend(tables);
-            }
         }
         // Debezium does nothing with an entry's ID.
         Value::BulkString(b"1-0".into())

@@ -27,7 +27,9 @@ impl ServerChecks<'_> {
     pub fn check_server(&self) -> Result<Faults, PipelineError> {
         let (mut faults, is_mariadb) = (Faults::default(), self.0.connection.is_mariadb);
         if self.0.server.version < if is_mariadb { (10, 5) } else { (8, 0) } {
-            faults.refuse("MySQL 8.0 or MariaDB 10.5, or a later one, is needed".to_owned());
+            faults.refuse(
+                "MySQL 8.0 or MariaDB 10.5, or a later one, is needed, or else `collector: debezium`".to_owned(),
+            );
             return Ok(faults);
         }
         self.check_reading(&mut faults)?;

@@ -21,7 +21,7 @@ pub(super) fn of_server(
     let mut error = |applies: bool, message: String, sql: Option<String>| {
         faults.errors.extend(applies.then(|| Fault::new(message, sql)))
     };
-    error(server.version < 140_000, "PostgreSQL 14 or later is needed".into(), None);
+    error(server.version < 140_000, "PostgreSQL 14 or later is needed, or else `collector: debezium`".into(), None);
     error(server.is_standby, "it is a standby; connect to the primary".into(), None);
     if capture.snapshots == Snapshots::Only {
         return faults;

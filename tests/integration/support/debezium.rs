@@ -38,7 +38,11 @@ pub fn start_by_hand(folder: &Folder, properties: &str) -> Background {
     let file = folder.write("debezium/application.properties", properties);
     let mut command = Command::new(home().join("run.sh"));
     command.current_dir(home()).env("QUARKUS_CONFIG_LOCATIONS", file).env("QUARKUS_HTTP_HOST_ENABLED", "false");
-    with_java(&mut command).env("JAVA_OPTS", JAVA_OPTIONS).env("OTEL_ENABLED", "false").start()
+    with_java(&mut command)
+        .env("JAVA_OPTS", JAVA_OPTIONS)
+        .env("OTEL_ENABLED", "false")
+        .env("KUBECONFIG", "none")
+        .start()
 }
 
 /// A replica set of one, which asks for a login. The user `cdc` may read.

@@ -16,6 +16,8 @@ pub struct CollectorCheckpoint {
     pub due_tables: BTreeSet<String>,
     /// On PostgreSQL: the tables that are known to be in the publication, each with a hash of its definition.
     pub published: BTreeMap<String, String>,
+    /// On PostgreSQL: the log must be read this far before a snapshot, or rows from before some DDL would follow it.
+    pub snapshot_after: u64,
     /// Hashes of the last DDL statements, which the log gives again after a restart.
     pub statements: VecDeque<String>,
 }

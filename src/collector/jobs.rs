@@ -5,13 +5,18 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::checkpoint::{CollectedJob, Due};
-use super::patterns::{Patterns, any_of};
+use super::patterns::{Patterns, any_of, escape};
 use crate::engine::Engine;
-use crate::spec::{Backfill, Definition, Snapshots, only_tunes_debezium, short_hash};
+use crate::spec::{Backfill, Definition, Names, Snapshots, only_tunes_debezium, short_hash};
 
+#[derive(Default)]
 pub struct Jobs {
     pub states: BTreeMap<String, CollectedJob>,
     patterns: BTreeMap<String, String>,
+    /// The `*` jobs.
+    defaults: Vec<String>,
+    /// The names of tables that have a job of their own in every schema.
+    dedicated: Vec<String>,
 }
 
 /// Returns whether the job's tables are read with no request.
@@ -23,7 +28,7 @@ pub fn is_automatic(definition: &Definition, source: &str, job: &str) -> bool {
 
 impl Jobs {
     pub fn of(definition: &Definition, engine: &Engine, source: &str) -> Jobs {
-        let (pipeline, mut jobs) = (&definition.pipeline, Jobs { states: BTreeMap::new(), patterns: BTreeMap::new() });
+        let (pipeline, mut jobs) = (&definition.pipeline, Jobs::default());
         let Some((spec, kind)) = pipeline.spec.sources.get(source).and_then(|spec| Some((spec, spec.kind()?))) else {
             return jobs;
         };
@@ -40,6 +45,16 @@ impl Jobs {
                 is_automatic: is_automatic(definition, source, &job.name),
                 ..CollectedJob::default()
             };
+            let is_narrowed = selector.db.is_some() || selector.schema.is_some() || selector.exclude.is_some();
+            match engine.router.is_default(id) {
+                true => jobs.defaults.push(job.name.clone()),
+                false if is_narrowed || selector.case_insensitive == Some(false) => {}
+                false => {
+                    let names = selector.table.iter().flat_map(Names::as_slice);
+                    jobs.dedicated
+                        .extend(names.filter(|name| !name.starts_with("regex:") && !name.contains('.')).cloned());
+                }
+            }
             jobs.states.insert(job.name.clone(), state);
             jobs.patterns.insert(job.name, Patterns(kind).of_job(selector));
         }
@@ -53,7 +68,11 @@ impl Jobs {
 
     /// Matches the tables that are due, and that some job selects.
     pub fn pattern_of(&self, due: &Due, patterns: Patterns) -> String {
-        let of_jobs = due.jobs.iter().filter_map(|job| self.patterns.get(job).cloned());
+        let others = format!(r"(?![^.]+\.{}$)", any_of(self.dedicated.iter().map(|name| escape(name))));
+        let of_job = |job| {
+            Some(format!("{}{}", if self.defaults.contains(job) { &others } else { "" }, self.patterns.get(job)?))
+        };
+        let of_jobs = due.jobs.iter().filter_map(of_job);
         let tables = any_of(due.tables.iter().map(|table| patterns.of_name(table)));
         any_of(of_jobs.chain([format!("(?={}$){tables}", self.pattern())]))
     }

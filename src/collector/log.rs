@@ -19,8 +19,11 @@ const GAP_SIGNS: &[&str] = &[
     "whose schema isn't known to this connector",
 ];
 /// Warnings after which Debezium would send nulls for unchanged columns, or no changes at all.
-const UNFIT_SIGNS: &[&str] =
-    &["not configured with supplemental logging", "No table has enabled CDC", "SQL Server Agent is not running"];
+const UNFIT_SIGNS: &[&str] = &[
+    "not configured with supplemental logging",
+    "No table has enabled CDC",
+    "database; SQL Server Agent is not running",
+];
 const LOGIN_SIGNS: &[&str] = &[
     "password authentication failed",
     "Access denied for user",

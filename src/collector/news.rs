@@ -1,13 +1,18 @@
 //! Debezium's records that are no changes of rows. No I/O.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::spec::short_hash;
 
 /// Starts the `_id` of the delete that stands for a dropped or renamed collection.
 const GONE: &str = "rdi-operator.dev/collection-gone ";
+
+static AFFECTS_OTHERS: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i)\b(drop\s+(database|schema)|exchange\s+partition)\b").expect("a valid pattern"));
 
 fn field<'f>(fields: &'f [bytes::Bytes], wanted: &str) -> Option<&'f bytes::Bytes> {
     fields.as_chunks().0.iter().find(|[name, _]| name == wanted).map(|[_, value]| value)
@@ -61,8 +66,8 @@ impl Progress {
 pub struct SchemaChange {
     /// Is the same when the log gives it again.
     pub hash: String,
-    /// Each as `schema.table`.
-    pub tables: Vec<String>,
+    /// Each as `schema.table` or `table`. `None` if the statement does not name all that it affects.
+    pub tables: Option<Vec<String>>,
 }
 
 impl SchemaChange {
@@ -70,18 +75,22 @@ impl SchemaChange {
     pub fn of_collection(fields: &[bytes::Bytes]) -> Option<SchemaChange> {
         let key = field(fields, "key").filter(|key| key.windows(GONE.len()).any(|part| part == GONE.as_bytes()))?;
         let id: String = serde_json::from_str(payload_of(key)?["id"].as_str()?).ok()?;
-        let tables = id.strip_prefix(GONE)?.lines().map(str::to_owned).collect();
+        let tables = Some(id.strip_prefix(GONE)?.lines().map(str::to_owned).collect());
         let change = field(fields, "value").and_then(|value| payload_of(value)).unwrap_or_default();
         Some(SchemaChange { hash: short_hash(json!([id, change["source"]]).to_string()), tables })
     }
 
     pub fn read(fields: &[bytes::Bytes]) -> Option<SchemaChange> {
         let change = payload_of(field(fields, "value")?)?;
-        let (source, parts) = (&change["source"], change["tableChanges"].as_array()?);
+        let (source, ddl) = (&change["source"], change["ddl"].as_str().unwrap_or_default());
+        let is_altering = change["tableChanges"].as_array()?.iter().any(|part| part["type"] != "CREATE");
+        let (parent, names) =
+            (source["schema"].as_str().or(source["db"].as_str()), source["table"].as_str().unwrap_or_default());
+        // A rename has both names, and only the new one's schema.
+        let qualified = names.split(',').map(|name| format!("{}.{name}", parent.unwrap_or_default()));
+        let tables = qualified.chain(names.split(',').filter(|_| ddl.to_lowercase().contains("rename")).map(str::to_owned));
+        let tables = (!AFFECTS_OTHERS.is_match(ddl)).then(|| tables.filter(|_| is_altering).collect());
         let is_from_log = source["snapshot"].as_str().is_none_or(|snapshot| snapshot == "false");
-        let parent = source["schema"].as_str().or(source["db"].as_str())?;
-        let tables = source["table"].as_str()?.split(',').map(|table| format!("{parent}.{table}")).collect();
-        (is_from_log && parts.iter().any(|part| part["type"] != "CREATE"))
-            .then(|| SchemaChange { hash: short_hash(json!([source, change["ddl"]]).to_string()), tables })
+        is_from_log.then(|| SchemaChange { hash: short_hash(json!([source, ddl]).to_string()), tables })
     }
 }

@@ -55,6 +55,7 @@ impl Server {
             .set("quarkus.log.console.json.enabled", true);
         // Only here, since a notification would replace the stored offset with an empty one.
         if snapshot_mode == "initial_only" {
+            properties.source("schema.history.internal.store.only.captured.tables.ddl", true);
             properties
                 .source("notification.enabled.channels", "sink")
                 .source("notification.sink.topic.name", NOTIFICATIONS);

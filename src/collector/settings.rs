@@ -229,6 +229,9 @@ impl Builder<'_> {
                 // Without it, large objects are missing from every event. The hybrid strategy cannot read them.
                 let reads_lobs =
                     self.source.property("log.mining.strategy").is_none_or(|name| !name.eq_ignore_ascii_case("hybrid"));
+                // By default, a transaction that is open at the first offset loses the changes that it has made so far.
+                self.properties
+                    .source("internal.log.mining.transaction.snapshot.boundary.mode", "transaction_view_only");
                 self.properties.source("database.dbname", named).source("lob.enabled", reads_lobs)
             }
             _ => self.properties.source("database.names", databases.join(",")),
@@ -293,7 +296,7 @@ impl Builder<'_> {
         // Debezium applies only one rule to a column, and would prefer this one to a hash.
         let has_hashes = self.source.properties().any(|(name, _)| name.starts_with("column.mask.hash."));
         let texts = if self.source.kind() == Some(DatabaseType::SQLServer) && !has_hashes { LARGE_TYPES } else { "" };
-        self.properties.source("datatype.propagate.source.type", format!(r"(?i).*\.({DECIMAL_TYPES}{texts})\b.*"));
+        self.properties.source("datatype.propagate.source.type", format!(r"(?i).*\.({DECIMAL_TYPES}{texts})\b[^.]*"));
         if self.source.property("money.fraction.digits").is_some() {
             self.properties.source("decimal.handling.mode", "precise");
         }
@@ -343,6 +346,14 @@ impl Builder<'_> {
             let keys = listed(&table.keys).map(|names| format!("{pattern}:{}", escaped(names).join(",")));
             self.properties.extend("message.key.columns", ";", keys);
             if let Some(sql) = &table.snapshot_sql {
+                let quoted = |part: &str| match kind {
+                    _ if part.chars().all(|letter| letter.is_alphanumeric() || "_#$".contains(letter)) => {
+                        part.to_owned()
+                    }
+                    DatabaseType::SQLServer => format!("[{part}]"),
+                    _ => format!("\"{part}\""),
+                };
+                let name = Vec::from_iter(name.split('.').map(quoted)).join(".");
                 self.properties.extend("snapshot.select.statement.overrides", ",", [name.clone()]);
                 self.properties.source(&format!("snapshot.select.statement.overrides.{name}"), sql);
             }

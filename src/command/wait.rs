@@ -21,6 +21,8 @@ pub struct Waited {
     pub seconds: f64,
     /// For each source that is behind, why.
     pub behind: BTreeMap<String, String>,
+    #[serde(skip)]
+    has_collector: bool,
 }
 
 /// Returns up to where all targets have had a database's log. `None` while one of its tables is not up to date.
@@ -39,6 +41,7 @@ pub fn wait(session: &mut CommandSession, timeout: Duration, mut meanwhile: impl
     };
     let ends = session.sources.iter().map(end_of).collect::<Result<Vec<_>, _>>()?;
     let (mut entries, mut had_snapshots) = (last_entries(session)?, false);
+    let has_collector = spec.sources.values().any(|source| source.collected_by().is_some());
     // A change from one source can make another's rows wait to be written again.
     let has_crossings =
         spec.sources.len() > 1 && engine.job_ids().any(|job| engine.lookup_targets(job).next().is_some());
@@ -69,7 +72,12 @@ pub fn wait(session: &mut CommandSession, timeout: Duration, mut meanwhile: impl
             }
         }
         if behind.is_empty() || started.elapsed() >= timeout {
-            return Ok(Waited { arrived: behind.is_empty(), seconds: started.elapsed().as_secs_f64(), behind });
+            return Ok(Waited {
+                arrived: behind.is_empty(),
+                seconds: started.elapsed().as_secs_f64(),
+                behind,
+                has_collector,
+            });
         }
         meanwhile();
         std::thread::sleep(INTERVAL);
@@ -116,6 +124,7 @@ fn last_entries(session: &mut CommandSession) -> Result<Vec<(String, String, Str
 impl std::fmt::Display for Waited {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.behind.iter().try_for_each(|(source, why)| writeln!(out, "{source} is behind: {why}"))?;
-        if self.arrived { writeln!(out, "Redis has all that was committed before the call") } else { Ok(()) }
+        let what = if self.has_collector { "its sources had read" } else { "was committed" };
+        if self.arrived { writeln!(out, "Redis has all that {what} before the call") } else { Ok(()) }
     }
 }

@@ -124,6 +124,10 @@ pub fn check_collected(source: &Source, kind: DatabaseType, path: &FieldPath, pr
             problems
                 .error(&path, format!("{text:?} is not supported"))
                 .choose_from(&text, &Snapshots::MODES.map(|(name, _)| name));
+        } else if kind.family().is_some() && ["database.dbname", "database.url"].contains(&name.as_str()) {
+            problems.error(&path, "this property cannot be set; set it under `connection`");
+        } else if name.ends_with("clude.list") && secrets::has_reference(&text) {
+            problems.error(&path, "a list cannot hold a reference");
         } else if name.ends_with("clude.list") && fancy_regex::Regex::new(&super::any_of_list(&text)).is_err() {
             problems.error(&path, "expected regular expressions, with commas between them");
         } else if ["database.sslrootcert", "database.sslcert", "database.sslkey"].contains(&name.as_str())
@@ -185,6 +189,17 @@ fn check_tables(source: &Source, kind: DatabaseType, path: &FieldPath, problems:
             problems
                 .error(&path.key(field), "MongoDB's connector has no such setting")
                 .help("use exclude_columns, or a job's mapping, key or filter");
+        }
+        if kind == DatabaseType::MongoDB && table.exclude_columns.is_some() && name.matches('.').count() > 1 {
+            let problem = problems
+                .error(&path.key("exclude_columns"), "Debezium cannot do this for a collection with a dot in its name");
+            problem.help("have the job remove the fields");
+        }
+        if table.snapshot_sql.is_some() && name.contains([',', '"', ']']) {
+            problems.error(
+                &path.key("snapshot_sql"),
+                "Debezium cannot do this for a table with a comma, a quote or a bracket in its name",
+            );
         }
         let needs_exact_name =
             table.snapshot_sql.is_some() || kind == DatabaseType::MongoDB && table.exclude_columns.is_some();

@@ -207,7 +207,7 @@ pub enum DatabaseType {
 }
 
 impl DatabaseType {
-    fn family(self) -> Option<Family> {
+    pub(super) fn family(self) -> Option<Family> {
         match self {
             DatabaseType::PostgreSQL => Some(Family::Postgres),
             DatabaseType::MySQL | DatabaseType::MariaDB => Some(Family::MySql),

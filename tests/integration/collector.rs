@@ -57,6 +57,16 @@ fn postgres_13_is_followed_through_ddl_and_a_lost_slot() {
 
     processor.process.signal("TERM");
     assert_eq!(processor.process.wait(), 0);
+    database.sql("UPDATE t SET w = 5 WHERE id = 3");
+    database.sql("ALTER TABLE t ALTER w TYPE int USING w * 100");
+    let mut processor = start_processor(&folder, &[]);
+    database.wait_until_equal(&redis, "t");
+    // Once this has arrived, so has the update from before the DDL.
+    database.sql("UPDATE t SET v = 'last' WHERE id = 5");
+    database.wait_until_equal(&redis, "t");
+
+    processor.process.signal("TERM");
+    assert_eq!(processor.process.wait(), 0);
     database.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
     database.sql("DELETE FROM t WHERE id % 2 = 0; DELETE FROM later; UPDATE low SET v = 'c'");
     let mut processor = start_processor(&folder, &[]);
@@ -73,13 +83,16 @@ fn mysql_is_followed_through_ddl_and_a_purged_binlog() {
     let (database, redis) = (MySql::start(Flavor::MySql), Redis::start());
     database.sql(&mysql::table_of("t", 300));
     database.sql("GRANT RELOAD, SHOW DATABASES ON *.* TO cdc");
-    let folder = database.folder(&redis, &collected(&json!({})), &[]);
+    database.sql(&(mysql::table_of("mine", 1) + &mysql::table_of("moved", 1) + "CREATE DATABASE archive"));
+    let manual = json!({"source": {"table": "mine"}, "backfill": "manual"});
+    let folder = database.folder(&redis, &collected(&json!({"databases": ["shop"]})), &[manual]);
     let processor = start_processor(&folder, &[]);
     wait_until_loaded(&folder, &processor);
     database.assert_equal(&redis, "t");
-    database.sql("DELETE FROM t WHERE id < 10; ALTER TABLE t ADD w int DEFAULT 7; UPDATE t SET w = 8 WHERE id = 20");
+    assert_eq!(redis.names("m*:id:*"), ["moved:id:1"]);
+    database.sql("RENAME TABLE moved TO archive.moved; DELETE FROM t WHERE id < 10; ALTER TABLE t ADD w int DEFAULT 7; UPDATE t SET w = 8 WHERE id = 20");
     database.wait_until_equal(&redis, "t");
-    wait_until_loaded(&folder, &processor);
+    wait_for("the keys of the moved table to go", || redis.names("moved:*"), Vec::is_empty);
     drop(processor);
     database.sql("DELETE FROM t WHERE id % 2 = 0");
     database.purge_binlog();

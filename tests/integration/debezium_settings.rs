@@ -70,18 +70,18 @@ fn postgres_gives_what_debezium_gives() {
 fn mysql_gives_what_debezium_gives() {
     let database = MySql::start(Flavor::MySql);
     database.sql("GRANT RELOAD, SHOW DATABASES ON *.* TO cdc");
-    database.sql("CREATE TABLE t (id int PRIMARY KEY, flag tinyint(1), other tinyint(1), small tinyint, name varchar(9), moment datetime(6))");
+    database.sql("CREATE TABLE money (id int PRIMARY KEY, flag tinyint(1), other tinyint(1), small tinyint, name varchar(9), moment datetime(6))");
     let properties = yaml(
         r"{converters: flags, flags.type: io.debezium.connector.binlog.converters.TinyIntOneToBooleanConverter, flags.selector: '.*\.(flag|small)',
-          time.precision.mode: connect, column.mask.hash.v2.SHA-512.with.salt.s: shop.t.name,
+          time.precision.mode: connect, column.mask.hash.v2.SHA-512.with.salt.s: shop.money.name,
           gtid.source.includes: '.*', gtid.source.filter.dml.events: false}",
     );
     let keys = compare(
         |source| database.config(source),
         &properties,
         |id| {
-            database.sql(&format!("INSERT INTO t VALUES ({id}, 2, 1, 1, 'Ada', '2020-02-29 01:02:03.456789'), ({id} + 1, -1, 0, 0, NULL, NULL)"));
+            database.sql(&format!("INSERT INTO money VALUES ({id}, 2, 1, 1, 'Ada', '2020-02-29 01:02:03.456789'), ({id} + 1, -1, 0, 0, NULL, NULL)"));
         },
     );
-    assert_eq!([&keys["t:id:20"]["json"]["flag"], &keys["t:id:21"]["json"]["flag"]], [true, false]);
+    assert_eq!([&keys["money:id:20"]["json"]["flag"], &keys["money:id:21"]["json"]["flag"]], [true, false]);
 }

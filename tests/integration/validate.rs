@@ -82,9 +82,9 @@ fn each_setting_of_rdi_is_honoured_noted_or_refused() {
             "sources.shop.connection.database: this field is required",
         ),
         (
-            "sources: {shop: {type: cdc, connection: {type: postgresql}, advanced: {source: {time.precision.mode: \
-             connect}}}}",
-            "time.precision.mode: this property is not supported",
+            "sources: {shop: {type: cdc, connection: {type: postgresql}, advanced: {source: {interval.handling.mode: \
+             numeric}}}}",
+            "interval.handling.mode: this property is not supported",
         ),
         (
             "sources: {shop: {type: cdc, connection: {type: postgresql}, advanced: {source: {slot.name: a-b}}}}",

@@ -78,6 +78,9 @@ pub(super) fn refresh(
     checkpoint
         .due_tables
         .extend(checkpoint.published.keys().filter(|name| !published.contains_key(*name)).filter(is_gone).cloned());
+    if follows_log && (has_news || !checkpoint.due_tables.is_empty()) {
+        checkpoint.snapshot_after = database.end_of_log()?;
+    }
     checkpoint.published = published.into_iter().map(|(name, (version, _))| (name, version)).collect();
     found.selection.tables = format!("(?-i:{})", any_of(checkpoint.published.keys().map(|name| escape(name))));
     if has_news { database.note_published().map(|()| found) } else { Ok(found) }

@@ -136,7 +136,7 @@ impl Run {
             let is_write = matches!(command, Command::Append { .. } | Command::SaveOffset { .. });
             has_writes |= is_write;
             replies.push(if is_write {
-                self.write(command, store, settings, &mut transaction)
+                self.write(command, store, settings, &mut transaction)?
             } else {
                 self.read(command, store)?
             });
@@ -165,15 +165,15 @@ impl Run {
         store: &mut Store,
         settings: &Settings,
         transaction: &mut Transaction,
-    ) -> Value {
+    ) -> Result<Value, PipelineError> {
         let (mut writes, is_stored) = (CollectorWrites { transaction, source: store.source }, self.snapshot.is_none());
         let (stream, fields) = match command {
             Command::Append { stream, fields } => (stream, fields),
             Command::SaveOffset { partition, offset } if is_stored => {
                 writes.set_offset(partition, offset);
-                return Value::Int(1);
+                return Ok(Value::Int(1));
             }
-            _ => return Value::Int(1),
+            _ => return Ok(Value::Int(1)),
         };
         let words: Vec<&[u8]> = fields.iter().map(|field| &field[..]).collect();
         let schema_change = match settings.kind {
@@ -184,12 +184,8 @@ impl Run {
                 .filter(|topic| topic == stream)
                 .and_then(|_| SchemaChange::read(fields)),
         };
-        if let Some(SchemaChange { hash, mut tables }) = schema_change {
-            let is_captured = patterns::matcher(&self.selection.tables);
-            tables.retain(|table| is_captured(table) && store.checkpoint.jobs.values().any(|job| job.is_automatic));
-            if !tables.is_empty() && store.checkpoint.note_statement(hash) {
-                store.checkpoint.due_tables.extend(tables);
-            }
+        if let Some(change) = schema_change {
+            self.note_schema_change(change, store)?;
         } else if stream.starts_with(&store.prefix) {
             if !self.streams.contains_key(stream) {
                 writes.announce(&store.glob(), stream);
@@ -201,7 +197,29 @@ impl Run {
             writes.append(stream, words);
         }
         // Debezium does nothing with an entry's ID.
-        Value::BulkString(b"1-0".into())
+        Ok(Value::BulkString(b"1-0".into()))
+    }
+
+    fn note_schema_change(
+        &self,
+        SchemaChange { hash, tables }: SchemaChange,
+        store: &mut Store,
+    ) -> Result<(), PipelineError> {
+        let (glob, is_captured) = (store.glob(), patterns::matcher(&self.selection.tables));
+        let streams = store.session.state.owners().known_streams(&glob)?;
+        let has_stream = |table: &str| {
+            !table.contains('.') && streams.iter().any(|(stream, _)| stream.ends_with(&format!(".{table}")))
+        };
+        let tables = tables
+            .map(|tables| Vec::from_iter(tables.into_iter().filter(|table| is_captured(table) || has_stream(table))));
+        let (matters, checkpoint) = (tables.as_ref().is_none_or(|tables| !tables.is_empty()), &mut store.checkpoint);
+        if matters && checkpoint.jobs.values().any(|job| job.is_automatic) && checkpoint.note_statement(hash) {
+            match tables {
+                Some(tables) => checkpoint.due_tables.extend(tables),
+                None => _ = checkpoint.note_gap(),
+            }
+        }
+        Ok(())
     }
 
     fn read(&self, command: &Command, store: &mut Store) -> Result<Value, PipelineError> {

@@ -18,7 +18,7 @@ use crate::pipeline::config::Config;
 use crate::pipeline::context::WorkerContext;
 use crate::pipeline::session::Session;
 use crate::pipeline::worker::{ChangeSource, Connector, Polled};
-use crate::source::postgres::CollectedPostgres;
+use crate::source::postgres::{CollectedPostgres, lsn_of};
 use crate::spec::{DatabaseType, Snapshots};
 use crate::state::{BackfillRequest, CollectorWrites};
 use crate::status::SourceReport;
@@ -158,6 +158,7 @@ impl ChangeSource for CollectorSource<'_> {
         // With no offset from before the snapshot, the changes made during it would be missed.
         self.may_take_snapshot = (!self.follows_log || !self.store.checkpoint.origin.is_empty())
             && !self.store.checkpoint.due().is_empty()
+            && self.has_read_past_ddl()?
             && self.failed_snapshot.as_ref().is_none_or(|(_, at, delay)| at.elapsed() >= *delay)
             && self.postgres.as_ref().map_or(Ok(true), |(database, ..)| database.is_settled())?;
         self.report()
@@ -203,6 +204,12 @@ impl CollectorSource<'_> {
     fn has_offsets(&mut self) -> Result<bool, PipelineError> {
         let offsets = self.store.session.state.collector(self.store.source).offsets()?;
         Ok(offsets.iter().filter(|(_, offset)| is_resumable(offset)).count() >= self.settings.partitions)
+    }
+
+    fn has_read_past_ddl(&mut self) -> Result<bool, PipelineError> {
+        let offsets = self.store.session.state.collector(self.store.source).offsets()?;
+        Ok(!self.follows_log
+            || offsets.iter().all(|(_, offset)| lsn_of(offset) >= self.store.checkpoint.snapshot_after))
     }
 
     /// Finds out whether the log can be read on, and else prepares a new start.
@@ -312,6 +319,12 @@ impl CollectorSource<'_> {
                     Reason::CollectorFailed,
                     format!("the log of {} has a gap, so its tables are read again", self.store.source),
                 ));
+            }
+            // What Oracle has logged so far lacks columns, and must not follow a snapshot.
+            (None, Some(error))
+                if error.reason == Reason::SourceUnfit && self.settings.kind == DatabaseType::Oracle =>
+            {
+                return self.store.forget_offsets("the log lacks columns").and(Err(error));
             }
             (_, Some(error)) => return Err(error),
             (Some(_), None) => self.run = Some(run),

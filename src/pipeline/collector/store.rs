@@ -80,6 +80,7 @@ impl<'s> Store<'s> {
     /// For when the log cannot be read on: the next run starts at its end, and every table is read again.
     pub fn forget_offsets(&mut self, cause: &str) -> Result<(), PipelineError> {
         let (mut transaction, manual) = (self.transaction(), self.checkpoint.note_gap());
+        self.checkpoint.snapshot_after = 0;
         if !std::mem::take(&mut self.checkpoint.origin).is_empty() {
             tracing::warn!(source = self.source, "{cause}, so changes may have been missed");
             manual.iter().for_each(|job| self.session.count_one(&mut transaction, job, "", Counter::Missed));

@@ -37,6 +37,12 @@ pub struct CollectedTable {
     pub version: String,
 }
 
+/// How far Debezium has read the log, by its offset.
+pub fn lsn_of(offset: &[u8]) -> u64 {
+    let offset: serde_json::Value = serde_json::from_slice(offset).unwrap_or_default();
+    ["lsn", "lsn_proc", "lsn_commit"].iter().filter_map(|name| offset[name].as_u64()).max().unwrap_or_default()
+}
+
 impl CollectedTable {
     /// Returns why it must not be captured. `has_keys` says whether the source names its key.
     pub fn obstacle(&self, has_keys: bool) -> Option<String> {
@@ -126,16 +132,17 @@ impl CollectedPostgres {
 
     /// Returns why the slot cannot go on from Debezium's offset.
     pub fn gap(&self, offset: &[u8]) -> Result<Option<&'static str>, PipelineError> {
-        let offset: serde_json::Value = serde_json::from_slice(offset).unwrap_or_default();
-        let lsn =
-            ["lsn", "lsn_proc", "lsn_commit"].iter().filter_map(|name| offset[name].as_u64()).max().unwrap_or_default();
-        let end: u64 = self.database.connection.ask("SELECT (pg_current_wal_insert_lsn() - '0/0')::text", &[])?;
+        let (lsn, end) = (lsn_of(offset), self.end_of_log()?);
         Ok(match Slots(&self.database.connection).slot(self.slot_name())? {
             None => Some("the slot is gone"),
             Some(slot) if slot.is_lost => Some("the server has dropped log that the slot needed"),
             Some(slot) if slot.confirmed() > lsn => Some("the slot is ahead of the saved offset"),
             Some(_) => (end < lsn).then_some("the server has gone back in time"),
         })
+    }
+
+    pub fn end_of_log(&self) -> Result<u64, PipelineError> {
+        self.database.connection.ask("SELECT (pg_current_wal_insert_lsn() - '0/0')::text", &[])
     }
 
     /// Leaves a slot at the end of the log. `save` stores the checkpoint, by which a release finds the slot.

@@ -32,7 +32,7 @@ use std::sync::Arc;
 
 use attach::Attacher;
 use catalog::Catalog;
-pub use collected::{CollectedPostgres, CollectedTable};
+pub use collected::{CollectedPostgres, CollectedTable, lsn_of};
 use describe::Describer;
 pub use handle::Postgres;
 use includes::Includes;

@@ -20,4 +20,4 @@ export PGSYNC_PYTHON=$TOOLS/pgsync/bin/python
 cargo build --locked --release
 
 built=${CARGO_TARGET_DIR:-target}
-RDI=$built/release/rdi "$TOOLS/bench/bin/python" -B benches/speed/main.py --chart "$built/performance.svg" ${1:+--only "$@"}
+RDI=$built/release/rdi "$TOOLS/bench/bin/python" -B benches/speed/main.py --chart "$built/performance.svg" --runs "${RUNS:-1}" ${1:+--only "$@"}

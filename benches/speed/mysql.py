@@ -4,10 +4,12 @@ import getpass
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from lag import CHANGES_PER_SECOND, CLIENTS, LOAD_SECONDS, lags
 from orders import POOL_SIZE, Json, compact, hset, job, pool, rows
-from rig import Result, free_port, measure, packed, running, succeeds, wait_until
+from rig import RDI, Result, free_port, measure, packed, run, running, succeeds, wait_until
 from trial import ROWS_PER_TRANSACTION, trial
 
 TYPES = {name: "bigint" if isinstance(value, int) else "text" for name, value in pool()[0].items()}
@@ -69,3 +71,26 @@ def one_table(count: int) -> Iterator[Result]:
             one.expect(writes)
         database.insert(count)
         yield from one.both("", count)
+
+
+def lag() -> Iterator[tuple[str, float]]:
+    """From the start of the INSERT, which each row records, so it includes MySQL's own time."""
+    columns = ["NULL"] + ["UNIX_TIMESTAMP(NOW(6)) * 1000000" if name == "created" else name for name in list(TYPES)[1:]]
+    rate = CHANGES_PER_SECOND // CLIENTS
+    feed = f"""DELIMITER //
+        CREATE PROCEDURE made.feed() BEGIN
+            DECLARE n int DEFAULT 0; DECLARE started double DEFAULT UNIX_TIMESTAMP(NOW(6));
+            WHILE n < {rate * LOAD_SECONDS} DO
+                DO SLEEP(GREATEST(0, started + n / {rate}e0 - UNIX_TIMESTAMP(NOW(6))));
+                INSERT INTO shop.orders SELECT {", ".join(columns)} FROM made.pool WHERE id = n % {POOL_SIZE};
+                SET n = n + 1;
+            END WHILE;
+        END //"""
+    with mysql_server() as database, ThreadPoolExecutor(CLIENTS) as clients:
+        database.sql(f"ALTER TABLE shop.orders MODIFY id bigint AUTO_INCREMENT;\n{feed}")
+        with trial(database, job()) as live:
+            with running(run(live.folder)):
+                calls, commits = ["CALL made.feed()"] * CLIENTS, "SELECT id, created / 1e6 FROM shop.orders"
+                p50, p99 = lags(live, lambda: list(clients.map(database.sql, calls)), commits)
+            measure([RDI, "verify", live.folder])
+    yield from {"MySQL, p50 of the lag in ms": p50, "MySQL, p99 of the lag in ms": p99}.items()

@@ -1,8 +1,6 @@
 """From PostgreSQL to Redis."""
 
 import os
-import re
-import statistics
 import subprocess
 import tempfile
 import time
@@ -10,12 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from lag import CHANGES_PER_SECOND, CLIENTS, LOAD_SECONDS, lags
 from orders import POOL_SIZE, Json, compact, hset, job, pool, rows
 from rig import RDI, Result, free_port, measure, packed, run, running, succeeds, wait_until
 from trial import ROWS_PER_TRANSACTION, Trial, trial
 
-CHANGES_PER_SECOND = 5000
-LOAD_SECONDS = 20
 # The catalog is read in full once a minute.
 IDLE_SECONDS = 60
 TYPES = {name: "int8" if isinstance(value, int) else "text" for name, value in pool()[0].items()}
@@ -123,48 +120,35 @@ def cpu_seconds(process: int) -> float:
     return sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{process}/task").glob("*/schedstat")) / 1e9
 
 
-def idling(process: int) -> str:
+def idle_percent(process: int) -> float:
     before = cpu_seconds(process)
     time.sleep(IDLE_SECONDS)
-    return f"{100 * (cpu_seconds(process) - before) / IDLE_SECONDS:.2f}% of a core"
+    return 100 * (cpu_seconds(process) - before) / IDLE_SECONDS
 
 
-def write_lags(live: Trial[Postgres]) -> str:
-    """The lag is from PostgreSQL's commit timestamp to that of the HSET in Redis's MONITOR. A processor must run."""
+def write_lags(live: Trial[Postgres]) -> tuple[float, float]:
+    """From PostgreSQL's commit timestamp. A processor must run."""
     insert = f"INSERT INTO orders SELECT nextval('made.ids'), {BUT_ID} FROM made.pool WHERE id = :row"
-    database, target, folder = live.database, live.target, live.folder
-    seen = Path(folder, "seen")
-    Path(folder, "script").write_text(f"\\set row random(0, {POOL_SIZE - 1})\n{insert};")
-    with seen.open("w") as file, running([*target.cli, "MONITOR"], stdout=file):
-        database.sql(insert.replace(":row", "0"))
-        first = int(database.sql("SELECT max(id) FROM orders"))
-        wait_until("the pipeline", lambda: target.client.exists(f"order:{first}"))
-        rate = ["-R", str(CHANGES_PER_SECOND), "-T", str(LOAD_SECONDS)]
-        script = ["-M", "prepared", "-f", f"{folder}/script"]
-        measure(["pgbench", *database.login, "-n", "-c", "4", *rate, *script, "postgres"])
-        measure([RDI, "wait", folder])
-        target.client.echo("the end")
-        wait_until("every write", lambda: "the end" in seen.read_text())
-    commits = database.sql(
-        f"SELECT id, extract(epoch FROM pg_xact_commit_timestamp(xmin)) FROM orders WHERE id > {first}"
-    )
-    committed = dict(line.split("|") for line in commits.splitlines())
-    writes = re.findall(r'^([\d.]+) \[.*?\] "HSET" "order:(\d+)"', seen.read_text(), re.MULTILINE)
-    written = {row: float(moment) for moment, row in reversed(writes)}
-    lags = statistics.quantiles((1000 * (written[row] - float(moment)) for row, moment in committed.items()), n=100)
-    return f"at {len(committed) / LOAD_SECONDS:,.0f} changes a second, p50 {lags[49]:.2f} ms and p99 {lags[98]:.2f} ms"
+    database, script = live.database, Path(live.folder, "script")
+    script.write_text(f"\\set row random(0, {POOL_SIZE - 1})\n{insert};")
+    first = database.sql("SELECT coalesce(max(id), 0) FROM orders")
+    rate = ["-c", str(CLIENTS), "-R", str(CHANGES_PER_SECOND), "-T", str(LOAD_SECONDS)]
+    load = ["pgbench", *database.login, "-n", *rate, "-M", "prepared", "-f", str(script), "postgres"]
+    commits = f"SELECT id, extract(epoch FROM pg_xact_commit_timestamp(xmin)) FROM orders WHERE id > {first}"
+    return lags(live, lambda: measure(load), commits)
 
 
-def lag_and_idling() -> Iterator[str]:
+def lag() -> Iterator[tuple[str, float]]:
     with postgres_trial(table("orders") + "CREATE SEQUENCE made.ids", job()) as live:
-        with running(run(live.folder)) as rdi:
-            lags = write_lags(live)
-            status = Path(f"/proc/{rdi.pid}/status").read_text()
-            idle = idling(rdi.pid)
+        with running(run(live.folder)):
+            p50, p99 = write_lags(live)
         measure([RDI, "verify", live.folder])
-    yield f"Lag: {lags}, in {int(status.split('VmHWM:')[1].split()[0]) / 1024:.0f} MB"
-    yield f"Idle: {idle}"
-    with postgres_trial(MANY_TABLES, None) as many, running(run(many.folder)) as rdi:
-        many.database.insert(ROWS_PER_TRANSACTION, "'t0'")
-        wait_until("the pipeline", lambda: many.state.written() == ROWS_PER_TRANSACTION)
-        yield f"Idle with 500 tables: {idling(rdi.pid)}"
+    yield from {"PostgreSQL, p50 of the lag in ms": p50, "PostgreSQL, p99 of the lag in ms": p99}.items()
+
+
+def idling() -> Iterator[str]:
+    for name, tables in {"one table": table("t0"), "500 tables": MANY_TABLES}.items():
+        with postgres_trial(tables, None) as idle, running(run(idle.folder)) as rdi:
+            idle.database.insert(ROWS_PER_TRANSACTION, "'t0'")
+            measure([RDI, "wait", idle.folder])
+            yield f"Idle with {name}: {idle_percent(rdi.pid):.2f}% of a core"

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from index import BY_ID, require
+from lag import LOAD_SECONDS
 from orders import job
-from postgres import LOAD_SECONDS, cpu_seconds, postgres_trial, table, write_lags
+from postgres import cpu_seconds, postgres_trial, table, write_lags
 from rig import RDI, Usage, drain, measure, run, running, wait_until
 
 SHARING_ROWS = 90_000
@@ -54,9 +55,9 @@ def background(is_enabled: bool) -> str:
             before = cpu_seconds(rdi.pid)
             time.sleep(LOAD_SECONDS)
             share = 100 * (cpu_seconds(rdi.pid) - before) / LOAD_SECONDS
-            lags = write_lags(one)
+            p99 = write_lags(one)[1]
             require(is_checking() == is_enabled, "the pass has ended early")
-    return f"Background check {'on' if is_enabled else 'off'}: {share:.2f}% of a core with no changes; {lags}"
+    return f"Background check {'on' if is_enabled else 'off'}: {share:.2f}% of a core with no changes; p99 {p99:.2f} ms"
 
 
 def report(count: int) -> Iterator[str]:

@@ -85,13 +85,21 @@ impl<'a> Budget<'a> {
         self.spend_on_text(bytes)
     }
 
+    #[inline(always)]
     fn weigh(&mut self, value: Value, depth: usize) -> Result<usize, EvalError> {
+        match value {
+            Value::Array(_) | Value::Object(_) => self.weigh_container(value, depth),
+            Value::Text(text) | Value::BigNumber(text) | Value::Decimal(text) | Value::IsoTime(text) => {
+                self.admit(text.len()).map(|()| 1 + text.len())
+            }
+            _ => Ok(1),
+        }
+    }
+
+    fn weigh_container(&mut self, value: Value, depth: usize) -> Result<usize, EvalError> {
         let mut bytes = 1;
         match value {
-            Value::Array(_) | Value::Object(_) if depth >= MAX_DEPTH => return Err(EvalError::TooDeep),
-            Value::Text(text) | Value::BigNumber(text) | Value::Decimal(text) | Value::IsoTime(text) => {
-                bytes += text.len()
-            }
+            _ if depth >= MAX_DEPTH => return Err(EvalError::TooDeep),
             Value::Array(items) => {
                 self.spend(items.len())?;
                 for &item in items {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Arena, Object, Value};
+use crate::record::{Arena, Object, Value, scan};
 
 /// Each name has the fields of the object that is merged there, or none for a plain value.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,7 +31,8 @@ impl Fields {
     pub fn are_of(&self, object: Object, depth: Depth) -> bool {
         let is_same = |((own, inner), (name, value)): (&(String, Fields), (&str, Value))| {
             let object = merged(value, depth);
-            own == name && (inner.0.is_empty() && object.is_empty() || inner.are_of(object, depth))
+            scan::is_same(own.as_bytes(), name.as_bytes())
+                && (inner.0.is_empty() && object.is_empty() || inner.are_of(object, depth))
         };
         self.0.len() == object.len() && self.0.iter().zip(object.iter()).all(is_same)
     }

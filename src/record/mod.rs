@@ -10,6 +10,7 @@ pub mod order;
 mod owned;
 mod parse;
 mod path;
+pub mod scan;
 mod series;
 mod temporal;
 mod value;

@@ -125,7 +125,7 @@ impl<'a> Object<'a> {
     }
 }
 
-/// Most names that differ do so in their length or their first byte, which spares a call.
+#[inline(always)]
 fn is_same(a: &str, b: &str) -> bool {
-    a.len() == b.len() && a.as_bytes().first() == b.as_bytes().first() && a == b
+    super::scan::is_same(a.as_bytes(), b.as_bytes())
 }

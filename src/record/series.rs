@@ -2,6 +2,7 @@
 //! they were in the last document are compared, and not parsed. That halves the time.
 
 use super::parse::{parse_first, parse_within};
+use super::scan::{is_same, plain_integer, plain_string_length};
 use super::{Arena, Object, ParseError, Value};
 
 /// Only an event and its rows are alike. It also bounds how often a part is parsed in vain.
@@ -35,12 +36,17 @@ fn has_plain_names(object: Object, level: usize) -> bool {
     })
 }
 
-/// For two of one length. Names are too short to be worth a call.
-fn is_same(a: &[u8], b: &[u8]) -> bool {
-    match (a.last_chunk::<4>(), b.last_chunk::<4>()) {
-        (None, _) => a.iter().eq(b),
-        (last, other) => last == other && a.as_chunks::<4>().0.iter().eq(b.as_chunks::<4>().0),
+/// Reads the two kinds of value that most of a row is. Gives the text after it.
+#[inline(always)]
+fn read_plain<'a>(text: &'a str, out: &mut Value<'a>) -> Option<&'a str> {
+    if let Some(string) = text.strip_prefix('"') {
+        let (string, rest) = string.split_at_checked(plain_string_length(string.as_bytes())?)?;
+        *out = Value::Text(string);
+        return rest.strip_prefix('"');
     }
+    let (number, length) = plain_integer(text.as_bytes())?;
+    *out = Value::Int(number);
+    text.get(length..)
 }
 
 struct Reader<'a> {
@@ -58,6 +64,10 @@ impl<'a> Reader<'a> {
             let [first, b'"', found @ .., b'"', b':'] = head.as_bytes() else { return None };
             if *first != std::mem::replace(&mut sign, b',') || !is_same(found, name.as_bytes()) {
                 return None;
+            }
+            if let Some(rest) = read_plain(rest, value) {
+                self.rest = rest;
+                continue;
             }
             self.rest = rest;
             match value.as_object().filter(|_| level < LEVELS).and_then(|inner| self.object(inner, level + 1)) {

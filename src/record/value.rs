@@ -110,12 +110,19 @@ impl<'a> Value<'a> {
     }
 
     /// Whether this value, or any part of it, is unavailable.
-    #[inline]
+    #[inline(always)]
     pub fn holds_unavailable(self) -> bool {
+        // Apart, so that a scalar costs no call.
+        fn in_items(items: &[Value]) -> bool {
+            items.iter().any(|item| item.holds_unavailable())
+        }
+        fn in_members(members: &[super::Member]) -> bool {
+            members.iter().any(|(_, value)| value.holds_unavailable())
+        }
         match self {
             Value::Unavailable => true,
-            Value::Array(items) => items.iter().any(|item| item.holds_unavailable()),
-            Value::Object(object) => object.values().any(Value::holds_unavailable),
+            Value::Array(items) => in_items(items),
+            Value::Object(object) => in_members(object.members()),
             _ => false,
         }
     }

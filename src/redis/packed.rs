@@ -15,6 +15,7 @@ impl Packed {
         self.args.clear();
     }
 
+    #[inline(always)]
     pub fn arg(&mut self, arg: &str) -> &mut Packed {
         (self.count, self.longest) = (self.count + 1, self.longest.max(arg.len()));
         self.args.reserve(arg.len() + 32);
@@ -47,6 +48,7 @@ impl Packed {
     }
 }
 
+#[inline(always)]
 fn push_head(kind: u8, number: usize, out: &mut Vec<u8>) {
     let digit = |place: usize| b'0' + (number / place % 10) as u8;
     match number {

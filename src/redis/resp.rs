@@ -18,6 +18,7 @@ pub enum Head {
 }
 
 impl Head {
+    #[inline(always)]
     fn parse(line: &[u8]) -> io::Result<Head> {
         let closed = || io::Error::new(ErrorKind::UnexpectedEof, "it has closed the connection");
         Ok(match line.strip_suffix(b"\r\n").ok_or_else(closed)? {
@@ -78,6 +79,13 @@ impl<R: BufRead> Replies<R> {
             left -= part;
         }
         self.input.read_exact(&mut [0; 2])
+    }
+
+    /// Hands over the bytes of a [`Head::Text`], unless some have yet to be read.
+    #[inline]
+    pub fn take_buffered<T>(&mut self, length: usize, take: impl FnOnce(&[u8]) -> T) -> io::Result<Option<T>> {
+        let taken = self.buffered()?.get(..length + 2).map(|with_line_end| take(&with_line_end[..length]));
+        Ok(taken.inspect(|_| self.input.consume(length + 2)))
     }
 
     pub fn skip_text(&mut self, length: usize) -> io::Result<()> {

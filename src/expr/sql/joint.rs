@@ -2,7 +2,7 @@
 
 use super::Query;
 use super::columns::TOKEN;
-use super::statement::{Statement, from_sql};
+use super::statement::Statement;
 use crate::expr::{Context, EvalError};
 use crate::record::Value;
 
@@ -34,13 +34,14 @@ impl Joint {
         context: Context<'a>,
         mut take: impl FnMut(usize, Value<'a>),
     ) -> Result<(), EvalError> {
+        let mut take = |index: usize, value| take(self.places[index], value);
+        if self.statement.run_directly(record, context, &mut take).is_some() {
+            return Ok(());
+        }
         if self.statement.reads_any(record, |value| value.holds_unavailable()) {
             return Err(EvalError::Unavailable);
         }
-        self.statement.run(record, context, |row| {
-            let mut places = self.places.iter().enumerate();
-            places.try_for_each(|(index, place)| from_sql(row, index, context.arena).map(|value| take(*place, value)))
-        })
+        self.statement.run_in_sqlite(record, context, &mut take)
     }
 }
 

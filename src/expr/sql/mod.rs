@@ -1,8 +1,10 @@
-//! SQL expressions, each a prepared SQLite statement whose parameters are the columns that it names.
+//! SQL expressions, each a prepared SQLite statement whose parameters are the columns that it names. The common ones
+//! are evaluated without it.
 
 mod arithmetic;
 mod columns;
 mod database;
+mod direct;
 mod joint;
 mod math;
 mod on_null;
@@ -16,7 +18,7 @@ mod volatility;
 
 use columns::Column;
 pub use joint::Joint;
-use statement::{Statement, from_sql};
+use statement::Statement;
 
 use super::{CompileError, Context, EvalError, OnNull};
 use crate::record::{Path, Value};
@@ -51,11 +53,15 @@ impl Query {
         {
             return Ok(*value);
         }
+        let mut result = Value::Null;
+        if self.statement.run_directly(&record, context, &mut |_, value| result = value).is_some() {
+            return Ok(result);
+        }
         if !context.lenient && self.statement.reads_any(&record, |value| value.holds_unavailable()) {
             return Err(EvalError::Unavailable);
         }
         let is_blank = |value: Value| value.is_blank() || value.holds_unavailable();
-        match self.statement.run(&record, context, |row| from_sql(row, 0, context.arena)) {
+        match self.statement.run_in_sqlite(&record, context, &mut |_, value| result = value).map(|()| result) {
             Err(EvalError::Failed(_)) if context.lenient && self.statement.reads_any(&record, is_blank) => {
                 Ok(Value::Null)
             }

@@ -5,13 +5,14 @@ use rusqlite::types::ValueRef;
 
 use super::columns::Column;
 use super::database::{self, Sql};
-use super::{rewrite, typed};
+use super::{direct, rewrite, typed};
 use crate::expr::{Context, EvalError};
 use crate::record::{Arena, OwnedValue, Value, encode};
 
 pub(super) struct Statement {
     /// Parameter `n` is `columns[n - 1]`.
     pub columns: Vec<Column>,
+    direct: Option<Vec<direct::Node>>,
     plain: Sql,
     /// For records with decimals, dates or times. It has each column twice, and the second time with its type.
     typed: Sql,
@@ -23,16 +24,34 @@ impl Statement {
         let [plain, typed] = [None, Some(columns.len())].map(|typed_from| {
             rewrite::statement(sql, typed_from).filter(|sql| database::prepare(sql).is_ok()).map(Sql::new)
         });
-        Some(Statement { columns, plain: plain?, typed: typed? })
+        Some(Statement { columns, direct: direct::compile(sql), plain: plain?, typed: typed? })
     }
 
-    /// An unavailable value counts as null.
-    pub fn run<'a, T>(
+    /// Gives each result to `take`, with its index. After `None`, it may have given some.
+    pub fn run_directly<'a>(
         &self,
         record: &Value<'a>,
         context: Context<'a>,
-        convert: impl FnOnce(&Row) -> Result<T, EvalError>,
-    ) -> Result<T, EvalError> {
+        take: &mut impl FnMut(usize, Value<'a>),
+    ) -> Option<()> {
+        let results = self.direct.as_ref()?;
+        let values = context.arena.alloc_slice_fill_copy(self.columns.len(), Value::Null);
+        for (value, column) in values.iter_mut().zip(&self.columns) {
+            *value = direct::operand(column.get(record), context.max_bytes)?;
+        }
+        results
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, result)| result.eval(values, &context).map(|value| take(index, value)))
+    }
+
+    /// The same for every statement and record. An unavailable value counts as null.
+    pub fn run_in_sqlite<'a>(
+        &self,
+        record: &Value<'a>,
+        context: Context<'a>,
+        take: &mut impl FnMut(usize, Value<'a>),
+    ) -> Result<(), EvalError> {
         let values = &*context.arena.alloc_slice_fill_iter(self.columns.iter().map(|column| column.get(record)));
         let sql = if values.iter().any(|value| value.is_typed()) { &self.typed } else { &self.plain };
         sql.with_statement(|statement| {
@@ -42,7 +61,10 @@ impl Statement {
                 let bound = blob.as_deref().map_or_else(|| to_sql(**value, context.arena), ValueRef::Blob);
                 statement.raw_bind_parameter(index + 1, bound).map_err(database::eval_error)?;
             }
-            database::run(statement, context.max_bytes, convert)
+            let count = statement.column_count();
+            database::run(statement, context.max_bytes, |row| {
+                (0..count).try_for_each(|index| from_sql(row, index, context.arena).map(|value| take(index, value)))
+            })
         })
     }
 

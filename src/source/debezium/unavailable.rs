@@ -29,7 +29,16 @@ pub(super) fn fill<'a>(after: Object<'a>, before: Option<Object<'a>>, arena: &'a
     })
 }
 
+#[inline(always)]
 fn is_stand_in(value: Value) -> bool {
+    match value {
+        Value::Text(text) => text.len() >= PLAIN.len() && is_spelled_as_one(value),
+        Value::Array(_) | Value::Object(_) => is_spelled_as_one(value),
+        _ => false,
+    }
+}
+
+fn is_spelled_as_one(value: Value) -> bool {
     match value {
         Value::Text(text) => text == PLAIN || text == HSTORE_TEXT || ENCODED.contains(&text),
         Value::Array([only @ Value::Text(_)]) => is_stand_in(*only),

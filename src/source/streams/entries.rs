@@ -87,6 +87,9 @@ impl<'a> Collector<'a> {
     }
 
     fn text(&self, length: usize, input: &mut Replies<impl BufRead>) -> Result<&'a [u8], Error> {
+        if let Some(buffered) = input.take_buffered(length, |text| &*self.arena.alloc_slice_copy(text))? {
+            return Ok(buffered);
+        }
         let with_line_end = self.arena.alloc_slice_fill_copy(length + 2, 0);
         input.input.read_exact(with_line_end)?;
         Ok(&with_line_end[..length])

@@ -157,6 +157,13 @@ fn characters<'a>(args: &Args<'a, '_>, start: Option<i64>, stop: Option<i64>) ->
 fn replace<'a>(args: &mut Args<'a, '_>) -> Evaluated<'a> {
     let (old, new) = (args.text(1)?, args.text(2)?);
     match args.text_or_null(0)? {
+        // Searching for one character needs no preparation.
+        Some(text)
+            if let [only] = old.as_bytes()
+                && text.len().saturating_mul(new.len()) < args.budget.context.max_bytes =>
+        {
+            args.budget.text(&text.replace(char::from(*only), new))
+        }
         Some(text) if !old.is_empty() => {
             if new.len() > old.len() {
                 args.budget.admit(text.matches(old).count().saturating_mul(new.len()))?;

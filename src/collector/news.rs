@@ -88,7 +88,8 @@ impl SchemaChange {
             (source["schema"].as_str().or(source["db"].as_str()), source["table"].as_str().unwrap_or_default());
         // A rename has both names, and only the new one's schema.
         let qualified = names.split(',').map(|name| format!("{}.{name}", parent.unwrap_or_default()));
-        let tables = qualified.chain(names.split(',').filter(|_| ddl.to_lowercase().contains("rename")).map(str::to_owned));
+        let tables =
+            qualified.chain(names.split(',').filter(|_| ddl.to_lowercase().contains("rename")).map(str::to_owned));
         let tables = (!AFFECTS_OTHERS.is_match(ddl)).then(|| tables.filter(|_| is_altering).collect());
         let is_from_log = source["snapshot"].as_str().is_none_or(|snapshot| snapshot == "false");
         is_from_log.then(|| SchemaChange { hash: short_hash(json!([source, ddl]).to_string()), tables })

@@ -19,6 +19,11 @@ fn events(input: &[u8]) {
         decoder.decode_entry(&[b"value", input], at, &mut Default::default(), &arena),
         decoder.decode(Ok(pair.get("key").into()), pair.get("value").into(), at, &arena),
     ];
+    // A document is read faster after one with the same names, and must be read alike.
+    let (mut series, half) = (crate::record::Series::default(), input.len() / 2);
+    for json in [&input[..half], &input[half..], input, input] {
+        assert_eq!(series.parse(json, 0, &arena).ok(), parse_json(json, &arena).ok());
+    }
     for event in decoded.into_iter().flatten() {
         if let Event::Change(change) = event {
             [change.key, change.before, change.after].into_iter().flatten().for_each(|row| assert_spelled(row.into()));

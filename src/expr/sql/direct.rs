@@ -1,4 +1,4 @@
-//! Evaluates the common operators without SQLite, which takes five times as long.
+//! Evaluates the common operators without SQLite, for which running a statement costs more than the work.
 //!
 //! It gives `None` wherever SQLite would convert a value, or fail. SQLite then runs the statement, and a test holds the
 //! two against each other.

@@ -189,6 +189,6 @@ fn includes_are_checked_with_no_database() {
     folder.write("config.yaml", "{sources: {s: {type: external}}, targets: {target: {connection: {host: h}}}}");
     assert_has(
         &rdi(&["validate", folder.path()]).run().expect(1).stdout,
-        "which an external source gives no access to",
+        "which a collector or an external source gives no access to",
     );
 }

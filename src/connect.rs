@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::{PipelineError, Reason};
+use crate::error::{PipelineError, bad_setting};
 use crate::redis::{Address, Certificates, Client, Credentials, Options, SentinelOptions};
 use crate::secrets::Secrets;
 use crate::spec::{self, NumberSetting, RedisConnection, RedisUrl, Switch};
@@ -26,7 +26,6 @@ pub fn is_outdated(client: &mut Client, spec: &RedisConnection, secrets: &Secret
 }
 
 pub fn resolve(spec: &RedisConnection, secrets: &Secrets) -> Result<Options, PipelineError> {
-    let bad_setting = |message: String| PipelineError::new(Reason::BadSetting, message);
     let url = spec.url.as_deref().map(|url| RedisUrl::parse(&secrets.fill_url(url)?).map_err(bad_setting));
     let url = url.transpose()?.unwrap_or_default();
     let (cert, key) =

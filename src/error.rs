@@ -27,6 +27,10 @@ impl PipelineError {
     }
 }
 
+pub fn bad_setting(message: impl Into<String>) -> PipelineError {
+    PipelineError::new(Reason::BadSetting, message)
+}
+
 impl From<redis::Error> for PipelineError {
     fn from(error: redis::Error) -> PipelineError {
         let reason = match error.kind {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::error::{PipelineError, Reason};
+use crate::error::{PipelineError, Reason, bad_setting};
 use crate::spec::{Declared, NAMED_SECRETS_MOUNT, NumberSetting, PipelineSpec, SECRETS_MOUNT, Setting, secrets};
 
 const ESCAPED_IN_LOGIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -25,10 +25,6 @@ pub struct Secrets {
     given: HashMap<String, String>,
     /// Secrets that come ahead of the merged ones, with the first choice last.
     preferred: Vec<String>,
-}
-
-fn bad_setting(message: String) -> PipelineError {
-    PipelineError::new(Reason::BadSetting, message)
 }
 
 impl Secrets {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::patterns::{self, Patterns, any_of, escape};
 use super::properties::Properties;
-use crate::error::{PipelineError, Reason};
+use crate::error::{PipelineError, bad_setting};
 use crate::secrets::Secrets;
 use crate::source::database::{Login, TlsMode};
 use crate::source::postgres::Names;
@@ -59,10 +59,6 @@ pub struct Selection {
     pub tables: String,
     /// Each as `schema.table.column`.
     pub hidden_columns: Vec<String>,
-}
-
-fn bad_setting(message: impl Into<String>) -> PipelineError {
-    PipelineError::new(Reason::BadSetting, message.into())
 }
 
 impl Settings {

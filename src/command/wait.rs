@@ -41,16 +41,18 @@ pub fn wait(session: &mut CommandSession, timeout: Duration, mut meanwhile: impl
     };
     let ends = session.sources.iter().map(end_of).collect::<Result<Vec<_>, _>>()?;
     let (mut entries, mut had_snapshots) = (last_entries(session)?, false);
+    let collectors: Vec<_> =
+        spec.managed_sources().map(|(name, _)| (name, Jobs::of(session.definition, engine, name))).collect();
     let has_collector = spec.sources.values().any(|source| source.collected_by().is_some());
     // A change from one source can make another's rows wait to be written again.
     let has_crossings =
         spec.sources.len() > 1 && engine.job_ids().any(|job| engine.lookup_targets(job).next().is_some());
     loop {
         let (mut behind, mut waiting) = (BTreeMap::new(), Vec::new());
-        for (name, _) in spec.managed_sources() {
+        for (name, jobs) in &collectors {
             behind.extend(
-                has_snapshot_due(session, name)?
-                    .then(|| (name.clone(), "its collector has yet to finish a snapshot".to_owned())),
+                has_snapshot_due(session, name, jobs)?
+                    .then(|| (name.to_string(), "its collector has yet to finish a snapshot".to_owned())),
             );
         }
         if std::mem::replace(&mut had_snapshots, !behind.is_empty()) && behind.is_empty() {
@@ -96,11 +98,11 @@ fn why_behind(session: &mut CommandSession, source: &Source, end: u64) -> Result
 }
 
 /// Also counts the jobs that the collector has not taken up yet.
-fn has_snapshot_due(session: &mut CommandSession, source: &str) -> Result<bool> {
+fn has_snapshot_due(session: &mut CommandSession, source: &str, jobs: &Jobs) -> Result<bool> {
     let has_requests = !session.state.source(source).requests()?.is_empty();
     let text = session.state.collector(source).checkpoint()?;
     let mut checkpoint: CollectorCheckpoint = serde_json::from_str(text.as_deref().unwrap_or("{}"))?;
-    checkpoint.update_jobs(Jobs::of(session.definition, session.engine, source).states);
+    checkpoint.update_jobs(jobs.states.clone());
     Ok(has_requests || !checkpoint.due().is_empty())
 }
 

@@ -1,6 +1,6 @@
 //! A source's connection settings, with every `${NAME}` filled in.
 
-use crate::error::{PipelineError, Reason};
+use crate::error::{PipelineError, bad_setting};
 use crate::secrets::Secrets;
 use crate::spec::{Capture, DatabaseUrl, Family};
 
@@ -34,10 +34,6 @@ pub enum TlsMode {
 
 /// A client's certificates and its private key.
 pub type Identity = (Vec<rustls::pki_types::CertificateDer<'static>>, rustls::pki_types::PrivateKeyDer<'static>);
-
-fn bad_setting(message: impl Into<String>) -> PipelineError {
-    PipelineError::new(Reason::BadSetting, message.into())
-}
 
 impl Login {
     pub fn resolve(capture: &Capture, secrets: &Secrets) -> Result<Login, PipelineError> {

@@ -107,8 +107,8 @@ impl Decoder {
             None if code == "t" => return Ok(Event::Truncate(table)),
             None => return Err(fail("the event's `op` is none of r, c, u, d, t and m")),
         };
-        let is_document = envelope.get("source").is_some_and(|source| source.get("collection").is_some());
-        if self.full_documents && is_document && op == Op::Update && Value::from(envelope.get("after")).is_null() {
+        let is_document = || envelope.get("source").is_some_and(|source| source.get("collection").is_some());
+        if self.full_documents && op == Op::Update && is_document() && Value::from(envelope.get("after")).is_null() {
             return Ok(Event::NoChange);
         }
         let empty = Change::empty(op, table, position);

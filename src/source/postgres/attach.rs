@@ -147,7 +147,7 @@ impl Attacher<'_> {
     }
 }
 
-fn remember(made: &mut Vec<(String, String)>, database: &str, name: &str) {
+pub(super) fn remember(made: &mut Vec<(String, String)>, database: &str, name: &str) {
     let entry = (database.to_owned(), name.to_owned());
     if !made.contains(&entry) {
         made.push(entry);

@@ -3,6 +3,7 @@
 use postgres_protocol::escape::escape_identifier;
 use serde::Deserialize;
 
+use super::attach::remember;
 use super::handle::Postgres;
 use super::publication::Publications;
 use super::slot::Slots;
@@ -85,7 +86,7 @@ impl CollectedPostgres {
 
     /// The same as for a source with no collector, so that two pipelines cannot share a slot.
     pub fn partition(&self) -> String {
-        format!("slot:{}:{}", self.database.server.identifier, self.slot_name())
+        self.database.partition()
     }
 
     fn has_roots(&self) -> bool {
@@ -161,8 +162,7 @@ impl CollectedPostgres {
             Some(slot) if !slot.is_lost => return slots.advance_slot(name),
             Some(_) => _ = slots.drop_slot(name)?,
             None => {
-                let made = (self.database.server.identifier.clone(), name.to_owned());
-                log.made_slots.extend((!log.made_slots.contains(&made)).then_some(made));
+                remember(&mut log.made_slots, &self.database.server.identifier, name);
                 save(&log)?;
             }
         }

@@ -42,6 +42,11 @@ impl Postgres {
         })
     }
 
+    /// The name under which its slot is owned.
+    pub(super) fn partition(&self) -> String {
+        format!("slot:{}:{}", self.server.identifier, self.names.slot)
+    }
+
     pub(super) fn table_of(&self, tracked: &Tracked) -> Result<Arc<super::catalog::Table>, PipelineError> {
         let gone = || self.error(Reason::ServerRefuses, &format!("{} is gone", tracked.table));
         self.tables.lock().get(&tracked.table.id).cloned().ok_or_else(gone)

@@ -67,7 +67,7 @@ impl Database for Postgres {
         let (slot, publication, may_create) =
             (self.slot()?, self.publication()?, Publications(&self.connection).may_create_publication()?);
         let faults = checks::of_server(server, capture, names, slot.as_ref(), publication.as_ref(), may_create);
-        Ok(ServerState { partition: format!("slot:{}:{}", server.identifier, names.slot), faults })
+        Ok(ServerState { partition: self.partition(), faults })
     }
 
     fn retention(&self) -> Result<Option<Retention>, PipelineError> {

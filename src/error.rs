@@ -37,6 +37,7 @@ impl From<redis::Error> for PipelineError {
             ErrorKind::Unreachable | ErrorKind::Timeout => Reason::Unreachable,
             ErrorKind::Auth => Reason::AuthFailed,
             ErrorKind::Refused | ErrorKind::OutOfMemory => Reason::ServerRefuses,
+            ErrorKind::Conflict => Reason::Superseded,
             ErrorKind::Options => Reason::BadSetting,
         };
         PipelineError {

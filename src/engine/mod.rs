@@ -13,6 +13,6 @@ pub use execute::applied_appends::AppliedAppends;
 pub use execute::batch::{Outcome, Processed, Retained};
 pub use execute::lookup::{LookedUp, LookupReply, LookupRequest};
 pub use execute::rejection::Rejection;
-
 pub use execute::router::{JobId, Route, Router, Routes};
+pub use execute::spread::EagerTransformer;
 pub use execute::write::{Action, Expiry, Part, Retraction, Write};

@@ -1,3 +1,5 @@
+use bumpalo::collections::String as ArenaString;
+
 use super::{Context, EvalError};
 use crate::record::{Arena, MAX_DEPTH, Object, Value};
 
@@ -59,9 +61,27 @@ impl<'a> Budget<'a> {
     }
 
     pub fn text(&mut self, text: &str) -> Result<Value<'a>, EvalError> {
+        self.copy(text).map(|copy| Value::Text(copy))
+    }
+
+    pub fn copy(&mut self, text: &str) -> Result<&'a mut str, EvalError> {
         self.admit(text.len())?;
         self.reserve::<u8>(text.len())?;
-        Ok(Value::Text(self.arena().alloc_str(text)))
+        Ok(self.arena().alloc_str(text))
+    }
+
+    /// For text that `build` makes with no more than `most_bytes`.
+    #[inline]
+    pub fn built_text(
+        &mut self,
+        most_bytes: usize,
+        build: impl FnOnce(&mut ArenaString),
+    ) -> Result<Value<'a>, EvalError> {
+        let mut text = ArenaString::with_capacity_in(most_bytes, self.arena());
+        build(&mut text);
+        self.admit(text.len())?;
+        self.reserve::<u8>(text.len())?;
+        Ok(Value::Text(text.into_bump_str()))
     }
 
     pub fn array(&mut self, items: impl ExactSizeIterator<Item = Value<'a>>) -> Result<Value<'a>, EvalError> {
@@ -75,11 +95,13 @@ impl<'a> Budget<'a> {
     }
 
     /// Values share their parts, so one that is small in memory can be huge once it is written out.
+    #[inline]
     pub fn checked(&mut self, value: Value<'a>) -> Result<Value<'a>, EvalError> {
         self.weigh(value, 0).map(|_| value)
     }
 
     /// Spends what it takes to go through all of the value.
+    #[inline]
     pub fn traverse(&mut self, value: Value) -> Result<(), EvalError> {
         let bytes = self.weigh(value, 0)?;
         self.spend_on_text(bytes)

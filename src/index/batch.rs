@@ -18,7 +18,7 @@ use super::view::View;
 use crate::engine::{Engine, Rejection, Write};
 use crate::error::PipelineError;
 use crate::record::Arena;
-use crate::sink::{Extras, Fence, FencedWriter, RecordWrite, Refusal};
+use crate::sink::{Extras, Fence, FencedWriter, Precondition, RecordWrite, Refusal};
 
 /// Which other workers may write to the same target.
 #[derive(Clone, Copy, Default)]
@@ -72,9 +72,10 @@ impl<'b, 'a> IndexBatch<'b, 'a> {
         let read_rows: HashSet<_> = read
             .flat_map(|change| change.row.old_id.into_iter().chain([change.row.id]).map(|id| (change.tag, id)))
             .collect();
-        let (read, plain): (Vec<&RowChange>, Vec<&RowChange>) = changes
-            .iter()
-            .partition(|change| !read_rows.is_empty() && read_rows.contains(&(change.tag, change.row.id)));
+        let (read, plain): (Vec<&RowChange>, Vec<&RowChange>) = match read_rows.is_empty() {
+            true => (Vec::new(), changes.iter().collect()),
+            false => changes.iter().partition(|change| read_rows.contains(&(change.tag, change.row.id))),
+        };
         self.writes.extend(plain.iter().map(|change| (change.record, change.writes)));
         if !read.is_empty() {
             self.prefetch(&read, concurrency)?;
@@ -85,7 +86,8 @@ impl<'b, 'a> IndexBatch<'b, 'a> {
         let (mut commands, mut entry) = (Commands::new(&index.keys, &index.registry, is_atomic), Entry::default());
         for change in plain.into_iter().filter(|change| !change.leaves_entry_alone()) {
             entry.epoch = change.row.table.epoch;
-            entry.places.splice(.., change.claims.iter().map(|claim| claim.place));
+            entry.places.clear();
+            entry.places.extend(change.claims.iter().map(|claim| claim.place));
             commands.put((change.tag, change.row.id), &entry);
         }
         for (row, state) in
@@ -102,12 +104,21 @@ impl<'b, 'a> IndexBatch<'b, 'a> {
     }
 
     /// Makes the writes, and adds to `refusals` and `consequences` what that shows.
-    pub fn commit(&mut self, writes: &[RecordWrite], fences: &mut [&mut Fence]) -> Result<(), PipelineError> {
+    pub fn commit(
+        &mut self,
+        writes: &[RecordWrite],
+        fences: &mut [&mut Fence],
+        precondition: Precondition,
+    ) -> Result<(), PipelineError> {
         let (Steps { before, after }, probes) = (std::mem::take(&mut self.steps), std::mem::take(&mut self.probes));
         let committed = if self.index.is_in_target() {
-            self.writer.commit(writes, fences, &Extras { before, after, probes: &probes })?
+            self.writer.commit(
+                writes,
+                fences,
+                &Extras { before, after, probes: &probes, precondition: Some(precondition) },
+            )?
         } else {
-            self.writer.check_fences(fences)?;
+            self.writer.check_fences(fences).and_then(|()| precondition())?;
             self.send(before)?;
             let committed = self.writer.commit(writes, fences, &Extras { probes: &probes, ..Extras::default() })?;
             self.send(after).map(|()| committed)?

@@ -29,12 +29,12 @@ impl Fields {
 
     /// Returns whether [`Fields::of`] would give these, and allocates nothing.
     pub fn are_of(&self, object: Object, depth: Depth) -> bool {
-        let is_same = |((own, inner), (name, value)): (&(String, Fields), (&str, Value))| {
-            let object = merged(value, depth);
+        let is_same = |((own, inner), (name, value)): (&(String, Fields), &(&str, Value))| {
+            let object = if depth == Depth::TopLevel { Object::default() } else { merged(*value, depth) };
             scan::is_same(own.as_bytes(), name.as_bytes())
                 && (inner.0.is_empty() && object.is_empty() || inner.are_of(object, depth))
         };
-        self.0.len() == object.len() && self.0.iter().zip(object.iter()).all(is_same)
+        self.0.len() == object.len() && self.0.iter().zip(object.members()).all(is_same)
     }
 
     /// Returns the names that lead to each value, after those of `parent`.

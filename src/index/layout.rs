@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::row::{TableTag, join_id, split_id};
+use crate::record::scan::is_same;
 use crate::spec::DataType;
 
 pub(super) type LayoutId = u32;
@@ -136,7 +137,13 @@ impl KeyPattern {
     pub fn id_in<'k>(&self, key: &'k str) -> Option<std::borrow::Cow<'k, str>> {
         let KeyPattern::OfId { pieces, is_numeric } = self else { return None };
         let [first, between @ .., last] = pieces.as_slice() else { return None };
-        let (mut rest, mut columns) = (key.strip_prefix(first.as_str())?.strip_suffix(last.as_str())?, Vec::new());
+        let (start, rest) = key.split_at_checked(first.len())?;
+        let (mut rest, end) = rest.split_at_checked(rest.len().checked_sub(last.len())?)?;
+        // Not `strip_suffix`, whose `memcmp` is very slow on the usual empty string.
+        if !is_same(start.as_bytes(), first.as_bytes()) || !is_same(end.as_bytes(), last.as_bytes()) {
+            return None;
+        }
+        let mut columns = Vec::new();
         if between.is_empty() {
             return (is_number(rest) == *is_numeric).then_some(rest.into());
         }

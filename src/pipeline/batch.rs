@@ -1,5 +1,6 @@
 //! The one path from changes to keys. Streams, databases and replays all take it, and `verify` takes its first half.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
@@ -235,7 +236,9 @@ fn commit(
     let (queued, mut fences) = (batch.consequences.refreshes.len(), fencing.fences(batch.writer));
     queueing::before_write(&batch.consequences.refreshes, &mut fences, batch.is_locked(), state)?;
     failpoint::reach("before-write");
-    batch.commit(&writes, &mut fences)?;
+    // A target is never more than one batch ahead of the checkpoint, since its fence tells only of the last one.
+    let shared = RefCell::new(&mut *state);
+    batch.commit(&writes, &mut fences, &|| shared.borrow_mut().await_deferred())?;
     failpoint::reach("after-write");
     if concurrency.has_other_sources {
         batch.check_overlap(&writes)?;

@@ -238,6 +238,7 @@ impl<'c> Session<'c> {
         fences: &mut Fences,
         is_wanted: impl Fn(usize, &mut Fence) -> bool,
     ) -> Result<(), PipelineError> {
+        self.state.await_deferred()?;
         for writer in &mut self.processor.writers {
             if let Some(fence) = fences.0.get_mut(&writer.index)
                 && is_wanted(writer.index, fence)
@@ -273,8 +274,12 @@ impl<'c> Session<'c> {
     }
 
     pub fn superseded(&self, partition: &str) -> PipelineError {
-        self.state.error(Reason::Superseded, &format!("another processor has taken over {partition}"))
+        self.state.error(Reason::Superseded, &taken_over(partition))
     }
+}
+
+pub(super) fn taken_over(partition: &str) -> String {
+    format!("another processor has taken over {partition}")
 }
 
 /// For writes that have no position in their partition.

@@ -83,12 +83,26 @@ pub enum OldRow {
     KeyOnly,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Eq)]
 pub struct Table<'a> {
     pub server: Option<&'a str>,
     pub db: Option<&'a str>,
     pub schema: Option<&'a str>,
     pub name: &'a str,
+}
+
+impl PartialEq for Table<'_> {
+    /// Each change is compared with the last one, whose names it mostly shares.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        let is_same = |a: &str, b: &str| std::ptr::eq(a, b) || a == b;
+        let are_same =
+            |a: Option<&str>, b: Option<&str>| a.zip(b).map_or(a.is_some() == b.is_some(), |(a, b)| is_same(a, b));
+        is_same(self.name, other.name)
+            && are_same(self.schema, other.schema)
+            && are_same(self.db, other.db)
+            && are_same(self.server, other.server)
+    }
 }
 
 impl fmt::Display for Table<'_> {
@@ -108,9 +122,14 @@ pub struct Position {
 }
 
 impl Position {
-    pub fn parse(text: &str) -> Option<Position> {
-        let (offset, sequence) = text.split_once('-')?;
-        Some(Position { offset: offset.parse().ok()?, sequence: sequence.parse().ok()? })
+    pub fn parse(text: impl AsRef<[u8]>) -> Option<Position> {
+        let number = |digits: &[u8]| {
+            let next = |sum: u64, digit: &u8| sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into());
+            digits.first().and_then(|_| digits.iter().try_fold(0, next))
+        };
+        let text = text.as_ref();
+        let dash = text.iter().position(|byte| *byte == b'-')?;
+        Some(Position { offset: number(&text[..dash])?, sequence: number(&text[dash + 1..])? })
     }
 
     pub fn next(self) -> Position {

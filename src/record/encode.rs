@@ -58,6 +58,9 @@ pub fn push_field(value: Value, out: &mut String) {
 /// [`push_field`], with no copy of what is text already.
 pub fn field_in<'a>(value: Value<'a>, arena: &'a Arena) -> &'a str {
     value.as_text().unwrap_or_else(|| {
+        if let Value::Int(int) = value {
+            return arena.alloc_str(itoa::Buffer::new().format(int));
+        }
         let mut text = String::new();
         push_field(value, &mut text);
         arena.alloc_str(&text)

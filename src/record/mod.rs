@@ -23,7 +23,7 @@ pub use object::{Member, Object};
 pub use owned::OwnedValue;
 pub use parse::{ParseError, parse_json, parse_json_with_nan};
 pub use path::Path;
-pub use series::Series;
+pub use series::{PartlyRead, Series};
 pub use temporal::{Moment, TimeUnit};
 pub use value::Value;
 

@@ -74,6 +74,12 @@ impl<'a> Object<'a> {
         self.iter().map(|(name, _)| name)
     }
 
+    /// Whether both have the same names in the same order.
+    #[inline]
+    pub fn is_named_like(self, other: Object) -> bool {
+        self.len() == other.len() && self.names().zip(other.names()).all(|(own, other)| is_same(own, other))
+    }
+
     pub fn values(self) -> impl ExactSizeIterator<Item = Value<'a>> {
         self.iter().map(|(_, value)| value)
     }

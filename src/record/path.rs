@@ -83,11 +83,11 @@ fn set<'a>(
     arena: &'a Arena,
 ) -> Result<Object<'a>, Value<'a>> {
     let Some((name, rest)) = names.split_first() else { return value.as_object().ok_or(value) };
-    let member = match (rest, object.get(name)) {
-        ([], _) => value,
-        (_, None | Some(Value::Null)) => set(rest, Object::default(), value, arena)?.into(),
-        (_, Some(Value::Object(child))) => set(rest, child, value, arena)?.into(),
-        (_, Some(other)) => return Err(other),
+    let member = match (!rest.is_empty()).then(|| object.get(name)) {
+        None => value,
+        Some(None | Some(Value::Null)) => set(rest, Object::default(), value, arena)?.into(),
+        Some(Some(Value::Object(child))) => set(rest, child, value, arena)?.into(),
+        Some(Some(other)) => return Err(other),
     };
     Ok(object.with(name, member, arena))
 }

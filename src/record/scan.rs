@@ -1,8 +1,5 @@
 //! Quick ways through short text, for which a library call costs more than the work.
 
-const ONES: u64 = u64::MAX / 255;
-const HIGH_BITS: u64 = ONES * 0x80;
-
 /// As `==`.
 #[inline(always)]
 pub fn is_same(a: &[u8], b: &[u8]) -> bool {
@@ -20,18 +17,19 @@ pub fn is_same(a: &[u8], b: &[u8]) -> bool {
 }
 
 /// For text that follows the opening quote of a JSON string: the string's length. `None` if it has an escape or a
-/// control character, and also if it ends in the last seven bytes.
+/// control character, and also if it ends in the last 15 bytes.
 #[inline(always)]
 pub(super) fn plain_string_length(text: &[u8]) -> Option<usize> {
-    // The lowest bit that each of these sets is that of the first such byte.
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & HIGH_BITS;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    for (index, chunk) in text.as_chunks::<8>().0.iter().enumerate() {
-        let word = u64::from_le_bytes(*chunk);
-        let found = equal(word, b'"') | equal(word, b'\\') | below(word, b' ');
+    for (index, chunk) in text.as_chunks::<16>().0.iter().enumerate() {
+        // With no branch in it, this loop compiles to vector instructions.
+        let mut ends = [0; 16];
+        for (end, byte) in ends.iter_mut().zip(chunk) {
+            *end = if (*byte == b'"') | (*byte == b'\\') | (*byte < b' ') { u8::MAX } else { 0 };
+        }
+        let found = u128::from_le_bytes(ends);
         if found != 0 {
             let at = found.trailing_zeros() as usize / 8;
-            return (chunk[at % 8] == b'"').then_some(8 * index + at);
+            return (chunk[at % 16] == b'"').then_some(16 * index + at);
         }
     }
     None
@@ -60,12 +58,12 @@ mod tests {
         let (mut random, mut found) = (fastrand::Rng::with_seed(1), [0; 2]);
         for _ in 0..50_000 {
             let signs = random.choice([&b"aaaa\"\\\n #!]\xff\x80"[..], b"0123456789999,}.", b"a"]).unwrap();
-            let text = Vec::from_iter((0..random.usize(1..30)).map(|_| *random.choice(signs).unwrap()));
+            let text = Vec::from_iter((0..random.usize(1..50)).map(|_| *random.choice(signs).unwrap()));
             let mut other = text.clone();
             other[random.usize(..text.len())] ^= random.u8(..2);
             assert_eq!(is_same(&text, &other), text == other);
             let end = text.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '));
-            assert_eq!(plain_string_length(&text), end.filter(|end| text[*end] == b'"' && *end < text.len() / 8 * 8));
+            assert_eq!(plain_string_length(&text), end.filter(|end| text[*end] == b'"' && *end < text.len() / 16 * 16));
             found[0] += usize::from(plain_string_length(&text).is_some());
             if let Some((number, count)) = plain_integer(&text) {
                 assert_eq!(serde_json::from_slice::<i64>(&text[..count]).ok(), Some(number));

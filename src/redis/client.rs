@@ -21,6 +21,8 @@ pub struct Client {
     nodes: Nodes,
     sentinel: Option<Sentinel>,
     is_proxied: bool,
+    /// While the reply to a deferred command is unread: the message for if it is false.
+    deferred: Option<String>,
 }
 
 /// How far a scan of all keys has come.
@@ -53,7 +55,7 @@ impl Client {
         }
         let is_proxied = slots.is_none() && proxy::refuses_cross_slot(&mut link)?;
         let links = HashMap::from([(home.clone(), link)]);
-        Ok(Client { label, nodes: Nodes { options, dialer, links, home, slots }, sentinel, is_proxied })
+        Ok(Client { label, nodes: Nodes { options, dialer, links, home, slots }, sentinel, is_proxied, deferred: None })
     }
 
     pub fn label(&self) -> &str {
@@ -95,6 +97,28 @@ impl Client {
         replies.into_iter().map(|reply| self.convert(reply)).collect()
     }
 
+    /// Sends a command that answers true or false, and leaves its reply to the next use of the connection. That use
+    /// fails with `conflict`, and sends nothing, if the reply is false.
+    pub fn defer(&mut self, command: &Cmd, conflict: String) -> Result<(), Error> {
+        // A redirect must be followed at once.
+        if self.is_cluster() {
+            return self.ask(command).and_then(|reply| self.require_true(reply, conflict));
+        }
+        self.send_raw(None, &command.get_packed_command(), |_| Ok(()))?;
+        self.deferred = Some(conflict);
+        Ok(())
+    }
+
+    pub fn await_deferred(&mut self) -> Result<(), Error> {
+        let Some(conflict) = self.deferred.take() else { return Ok(()) };
+        let reply = self.send_raw(None, &[], |input| Ok(input.value()?))?;
+        self.require_true(reply, conflict)
+    }
+
+    fn require_true(&self, reply: Value, conflict: String) -> Result<(), Error> {
+        if self.convert(reply)? { Ok(()) } else { Err(Error::new(ErrorKind::Conflict, conflict).context(&self.label)) }
+    }
+
     /// The server works on one part while the next is being made.
     fn exchange_in_parts(&mut self, commands: impl IntoIterator<Item = Cmd>) -> Result<Vec<Value>, Error> {
         const PART_BYTES: usize = 16 << 10;
@@ -120,7 +144,7 @@ impl Client {
         if self.is_cluster() {
             return cluster::exchange(&mut self.nodes, requests).map_err(|error| error.context(&self.label));
         }
-        let count = requests.units.iter().map(|unit| unit.replies).sum();
+        let count = requests.reply_count();
         self.send_raw(None, &requests.packed, |input| (0..count).map(|_| Ok(input.value()?)).collect())
     }
 
@@ -131,7 +155,8 @@ impl Client {
         packed: &[u8],
         read: impl FnOnce(&mut Input) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let node = self.nodes.node_of(key.map(str::as_bytes));
+        self.await_deferred()?;
+        let node = self.nodes.node_of(key.map(str::as_bytes)).clone();
         let result = self.nodes.link(&node).and_then(|link| {
             link.send(packed)?;
             read(&mut link.replies)
@@ -141,6 +166,7 @@ impl Client {
 
     /// Returns the reply of each primary.
     pub fn ask_primaries(&mut self, command: &Cmd) -> Result<Vec<Value>, Error> {
+        self.await_deferred()?;
         let replies: Result<_, Error> =
             self.nodes.primaries().iter().map(|node| Ok(self.nodes.link(node)?.ask(command)?)).collect();
         replies.map_err(|error| error.context(&self.label))
@@ -148,6 +174,7 @@ impl Client {
 
     /// Returns the next names that match `filter`. `scan` is back at its default after the last ones.
     pub fn scan(&mut self, scan: &mut Scan, filter: impl ToRedisArgs) -> Result<Vec<String>, Error> {
+        self.await_deferred()?;
         let primaries = self.nodes.primaries();
         let node = primaries.get(scan.primary).unwrap_or(&self.nodes.home).clone();
         let command = redis::cmd("SCAN").arg((scan.cursor, "COUNT", 1000, filter)).take();

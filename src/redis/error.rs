@@ -19,6 +19,8 @@ pub enum ErrorKind {
     Auth,
     Refused,
     OutOfMemory,
+    /// A deferred command has found that someone else came first.
+    Conflict,
     /// The connection's options are wrong.
     Options,
 }

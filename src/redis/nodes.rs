@@ -24,8 +24,8 @@ impl Nodes {
         self.slots.as_ref().map_or_else(|| vec![self.home.clone()], |slots| slots.primaries.clone())
     }
 
-    pub fn node_of(&self, key: Option<&[u8]>) -> Address {
-        self.slots.as_ref().zip(key).and_then(|(slots, key)| slots.primary_of(key)).unwrap_or(&self.home).clone()
+    pub fn node_of(&self, key: Option<&[u8]>) -> &Address {
+        self.slots.as_ref().zip(key).and_then(|(slots, key)| slots.primary_of(key)).unwrap_or(&self.home)
     }
 
     pub fn link(&mut self, node: &Address) -> Result<&mut Link, Error> {

@@ -8,13 +8,16 @@ use redis::{Arg, Cmd};
 pub struct Requests {
     pub packed: Vec<u8>,
     pub(super) units: Vec<Unit>,
+    /// Those of the units, back to back.
+    keys: Vec<u8>,
 }
 
 /// Commands that go to one node, and that a redirect moves as one.
 pub(super) struct Unit {
     pub bytes: Range<usize>,
-    pub replies: usize,
-    pub key: Option<Vec<u8>>,
+    /// Their places among all replies.
+    pub replies: Range<usize>,
+    key: Option<Range<usize>>,
 }
 
 impl Requests {
@@ -26,12 +29,24 @@ impl Requests {
     /// Makes a unit of the commands that have been packed since the last one.
     pub fn close_unit(&mut self, key: Option<&[u8]>, replies: usize) {
         let start = self.units.last().map_or(0, |unit| unit.bytes.end);
-        self.units.push(Unit { bytes: start..self.packed.len(), replies, key: key.map(<[u8]>::to_vec) });
+        let (first_reply, key_start) = (self.reply_count(), self.keys.len());
+        self.keys.extend_from_slice(key.unwrap_or_default());
+        let key = key.map(|_| key_start..self.keys.len());
+        self.units.push(Unit { bytes: start..self.packed.len(), replies: first_reply..first_reply + replies, key });
+    }
+
+    pub(super) fn reply_count(&self) -> usize {
+        self.units.last().map_or(0, |unit| unit.replies.end)
+    }
+
+    pub(super) fn key(&self, unit: &Unit) -> Option<&[u8]> {
+        unit.key.clone().map(|range| &self.keys[range])
     }
 
     /// Keeps up to `kept_bytes` of its buffer.
     pub fn clear(&mut self, kept_bytes: usize) {
         self.units.clear();
+        self.keys.clear();
         self.packed.clear();
         self.packed.shrink_to(kept_bytes);
     }

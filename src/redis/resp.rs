@@ -43,7 +43,7 @@ impl<R: BufRead> Replies<R> {
     }
 
     /// A socket with a timeout is interrupted when the process is stopped and continued.
-    fn buffered(&mut self) -> io::Result<&[u8]> {
+    pub fn buffered(&mut self) -> io::Result<&[u8]> {
         loop {
             match self.input.fill_buf().map(<[u8]>::is_empty) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -81,13 +81,6 @@ impl<R: BufRead> Replies<R> {
         self.input.read_exact(&mut [0; 2])
     }
 
-    /// Hands over the bytes of a [`Head::Text`], unless some have yet to be read.
-    #[inline]
-    pub fn take_buffered<T>(&mut self, length: usize, take: impl FnOnce(&[u8]) -> T) -> io::Result<Option<T>> {
-        let taken = self.buffered()?.get(..length + 2).map(|with_line_end| take(&with_line_end[..length]));
-        Ok(taken.inspect(|_| self.input.consume(length + 2)))
-    }
-
     pub fn skip_text(&mut self, length: usize) -> io::Result<()> {
         io::copy(&mut self.input.by_ref().take(length as u64), &mut io::sink())?;
         self.input.read_exact(&mut [0; 2])
@@ -110,7 +103,37 @@ impl<R: BufRead> Replies<R> {
     }
 }
 
-/// An entry of a stream comes with seven of these.
+/// The rest of a reply that is in memory. Each method gives `None` if something else comes next, or only a part of it.
+pub struct Unread<'b>(pub &'b [u8]);
+
+impl<'b> Unread<'b> {
+    /// Returns how many parts follow.
+    #[inline]
+    pub fn list(&mut self) -> Option<usize> {
+        self.head(b'*')
+    }
+
+    #[inline]
+    pub fn text(&mut self) -> Option<&'b [u8]> {
+        let length = self.head(b'$')?;
+        self.0.split_off(..length + 2).map(|with_line_end| &with_line_end[..length])
+    }
+
+    #[inline(always)]
+    fn head(&mut self, kind: u8) -> Option<usize> {
+        const MAX_DIGITS: usize = 9;
+        let (line, mut number) = (self.0.strip_prefix(&[kind])?, 0);
+        for (at, byte) in line.iter().enumerate().take(MAX_DIGITS + 1) {
+            if !byte.is_ascii_digit() {
+                self.0 = line[at..].strip_prefix(b"\r\n")?;
+                return Some(number);
+            }
+            number = 10 * number + usize::from(byte - b'0');
+        }
+        None
+    }
+}
+
 fn length(digits: &[u8]) -> io::Result<usize> {
     let next =
         |length: usize, digit: &u8| length.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)? as usize);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use redis::Cmd;
+use redis::{Cmd, Value};
 
 use super::takeover::{self, Guard, TargetDataLoss};
 use crate::error::{PipelineError, Reason};
@@ -54,7 +54,7 @@ impl Fence {
             keys: vec![key],
             tags,
             guard: Guard { token: stored.get("token").cloned(), floor: serial },
-            position: stored.get("position").and_then(|text| Position::parse(text)),
+            position: stored.get("position").and_then(Position::parse),
             note: stored.get("note").cloned().unwrap_or_default(),
             serial,
             confirmed: number(stored, "confirmed").unwrap_or_default(),
@@ -141,20 +141,25 @@ impl Fence {
 /// Fails unless all fences are as they were left.
 pub(super) fn check(client: &mut Client, fences: &[&mut Fence]) -> Result<(), PipelineError> {
     // A server with no fence to look at must still be there.
-    check_after(client, redis::cmd("PING"), fences)
+    let replies = client.query_all(reads_after(redis::cmd("PING"), fences))?;
+    check_replies(client, fences, replies)
 }
 
-/// The same, and the next transaction fails too if a fence changes before it.
-pub(super) fn watch(client: &mut Client, fences: &[&mut Fence]) -> Result<(), PipelineError> {
+/// The commands of such a check, after which the next transaction fails too if a fence changes before it.
+pub(super) fn watch_commands(fences: &[&mut Fence]) -> Vec<Cmd> {
     let keys: Vec<_> = fences.iter().flat_map(|fence| &fence.keys).collect();
-    if keys.is_empty() { Ok(()) } else { check_after(client, redis::cmd("WATCH").arg(keys).take(), fences) }
+    if keys.is_empty() { Vec::new() } else { reads_after(redis::cmd("WATCH").arg(keys).take(), fences) }
 }
 
-fn check_after(client: &mut Client, first: Cmd, fences: &[&mut Fence]) -> Result<(), PipelineError> {
-    let keys = || fences.iter().flat_map(|fence| fence.keys.iter().map(move |key| (fence, key)));
-    let reads = keys().map(|(_, key)| redis::cmd("HMGET").arg((key, "token", "serial")).take());
-    let replies: Vec<redis::Value> = client.query_all(std::iter::once(first).chain(reads))?;
-    for ((fence, _), reply) in keys().zip(replies.into_iter().skip(1)) {
+fn reads_after(first: Cmd, fences: &[&mut Fence]) -> Vec<Cmd> {
+    let keys = fences.iter().flat_map(|fence| &fence.keys);
+    std::iter::once(first).chain(keys.map(|key| redis::cmd("HMGET").arg((key, "token", "serial")).take())).collect()
+}
+
+pub(super) fn check_replies(client: &Client, fences: &[&mut Fence], replies: Vec<Value>) -> Result<(), PipelineError> {
+    let mut replies = replies.into_iter();
+    replies.next().map_or(Ok(()), |first| client.convert(first))?;
+    for (fence, reply) in fences.iter().flat_map(|fence| fence.keys.iter().map(move |_| fence)).zip(replies) {
         let (token, serial): (Option<String>, Option<u64>) = client.convert(reply)?;
         if !fence.guard.admits(token.as_deref(), serial.unwrap_or_default()) {
             return Err(superseded(client));

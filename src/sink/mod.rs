@@ -12,4 +12,4 @@ pub use encode::Encoder;
 pub use fence::Fence;
 pub use lookups::look_up;
 pub use takeover::TargetDataLoss;
-pub use writer::{Extras, FencedWriter, Refusal, ReplicaWait};
+pub use writer::{Extras, FencedWriter, Precondition, Refusal, ReplicaWait};

@@ -58,6 +58,16 @@ pub struct Extras<'e> {
     pub after: Vec<Vec<Cmd>>,
     /// Keys whose existence is checked just before the writes.
     pub probes: &'e [&'e str],
+    pub precondition: Option<Precondition<'e>>,
+}
+
+/// It is called as late as it can be, and nothing is written if it fails.
+pub type Precondition<'p> = &'p dyn Fn() -> Result<(), PipelineError>;
+
+impl Extras<'_> {
+    fn check_precondition(&self) -> Result<(), PipelineError> {
+        self.precondition.map_or(Ok(()), |check| check())
+    }
 }
 
 pub struct Committed {
@@ -212,9 +222,10 @@ impl FencedWriter {
         fences: &[&mut Fence],
         extras: &Extras,
     ) -> Result<Attempt, PipelineError> {
-        fence::watch(&mut self.client, fences)?;
+        // The writes are only queued, so they need not wait for the check of the fences. `EXEC` does.
+        let checks = fence::watch_commands(fences);
         let (packed, mut origins) = (&mut self.requests.packed, Vec::with_capacity(writes.len()));
-        redis::cmd("MULTI").write_packed_command(packed);
+        checks.iter().chain([&redis::cmd("MULTI")]).for_each(|command| command.write_packed_command(packed));
         extras.probes.iter().for_each(|key| Cmd::exists(key).write_packed_command(packed));
         for (index, one) in writes.iter().enumerate() {
             self.encoder.encode(one.write, one.is_repeat, &mut |command| {
@@ -226,12 +237,16 @@ impl FencedWriter {
                 packed.clear();
             }
         }
-        let closing: Vec<_> = fences.iter().map(|fence| fence.advance_command()).chain([redis::cmd("EXEC")]).collect();
+        let closing: Vec<_> = fences.iter().map(|fence| fence.advance_command()).collect();
         let (closing, probes) =
             (extras.before.iter().chain(&extras.after).flatten().chain(&closing), extras.probes.len());
         closing.clone().for_each(|command| command.write_packed_command(packed));
-        self.requests.close_unit(None, 1 + probes + origins.len() + closing.count());
-        let mut queued = self.exchange()?;
+        let checked = self.client.send_raw(None, packed, |input| checks.iter().map(|_| Ok(input.value()?)).collect());
+        packed.clear();
+        let allowed = fence::check_replies(&self.client, fences, checked?).and_then(|()| extras.check_precondition());
+        redis::cmd(if allowed.is_ok() { "EXEC" } else { "DISCARD" }).write_packed_command(packed);
+        self.requests.close_unit(None, 2 + probes + origins.len() + closing.count());
+        let mut queued = allowed.and(self.exchange())?;
         match (queued.pop(), queued.split_first()) {
             (Some(Value::Array(replies)), Some((Value::Okay, _))) => {
                 let (probed, replies) = replies.split_at(probes.min(replies.len()));
@@ -261,20 +276,23 @@ impl FencedWriter {
     ) -> Result<Attempt, PipelineError> {
         fences.iter_mut().try_for_each(|fence| fence.copy_to_primaries(&mut self.client))?;
         let mut checked = Instant::now();
-        fence::check(&mut self.client, fences)?;
+        fence::check(&mut self.client, fences).and_then(|()| extras.check_precondition())?;
         self.send_steps(&extras.before, fences, &mut checked)?;
         failpoint::reach("between-cluster-steps");
         extras.probes.iter().for_each(|key| self.requests.add(&Cmd::exists(key)));
-        let (mut origins, mut commands) = (Vec::new(), Vec::new());
+        let mut origins = Vec::with_capacity(writes.len());
+        let [multi, exec] = ["MULTI", "EXEC"].map(|name| redis::cmd(name).get_packed_command());
         for (index, one) in writes.iter().enumerate() {
-            self.encoder
-                .encode(one.write, one.is_repeat, &mut |command| command.push_to(commands.push_mut(Vec::new())));
-            if commands.len() > 1 {
-                commands.insert(0, redis::cmd("MULTI").get_packed_command());
-                commands.push(redis::cmd("EXEC").get_packed_command());
+            let (start, packed, mut count) = (self.requests.packed.len(), &mut self.requests.packed, 0);
+            self.encoder.encode(one.write, one.is_repeat, &mut |command| {
+                command.push_to(packed);
+                count += 1;
+            });
+            if count > 1 {
+                packed.splice(start..start, multi.iter().copied());
+                packed.extend_from_slice(&exec);
+                count += 2;
             }
-            let count = commands.len();
-            self.requests.packed.extend(commands.drain(..).flatten());
             self.requests.close_unit(Some(one.write.key.as_bytes()), count);
             origins.extend(std::iter::repeat_n(index, count));
         }

@@ -61,6 +61,16 @@ impl SourceRecords<'_> {
         transaction.add("HSET", &self.checkpoint_key(), ("token", &session.token)).commit(self.client)
     }
 
+    /// As [`SourceRecords::commit`], but it does not wait. In place of false, the next use of the server fails with `conflict`.
+    pub fn defer_commit(
+        &mut self,
+        transaction: &Transaction,
+        session: &SessionId,
+        conflict: String,
+    ) -> Result<(), PipelineError> {
+        Ok(self.client.defer(&transaction.script(&self.keys.progress(self.name), &session.token), conflict)?)
+    }
+
     /// Does nothing, and returns false, if another session has taken the checkpoint or the server has lost it.
     pub fn commit(&mut self, transaction: &Transaction, session: &SessionId) -> Result<bool, PipelineError> {
         match transaction.is_empty() {

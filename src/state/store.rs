@@ -50,6 +50,11 @@ impl StateStore {
         transaction.commit(&mut self.client)
     }
 
+    /// Fails unless a checkpoint that is on its way has been stored. Any other use of the server does the same first.
+    pub fn await_deferred(&mut self) -> Result<(), PipelineError> {
+        Ok(self.client.await_deferred()?)
+    }
+
     /// Returns whether each was carried out. It is not if another session has the stream.
     pub fn acknowledge(&mut self, batches: &[Acknowledgement]) -> Result<Vec<bool>, PipelineError> {
         acknowledge::run(&mut self.client, &self.keys, batches)

@@ -45,6 +45,16 @@ impl Retained<'_> {
 }
 
 impl Engine {
+    fn context<'a>(&self, arena: &'a Arena) -> Context<'a> {
+        Context { max_bytes: self.settings.max_event_bytes(), ..Context::new(arena) }
+    }
+
+    /// `None` if it needs a lookup.
+    #[inline]
+    pub(super) fn process_one<'a>(&'a self, job: JobId, change: &Change<'a>, arena: &'a Arena) -> Option<Outcome<'a>> {
+        Task::new(0, Run::new(&self.jobs[job.0], *change, self.context(arena))).advance(self, &mut Vec::new())
+    }
+
     /// [`Engine::process`] on this thread, until the steps have built `room` bytes.
     pub(crate) fn process_here<'a, E>(
         &'a self,
@@ -53,7 +63,7 @@ impl Engine {
         room: usize,
         mut ask: impl FnMut(&[LookupRequest<'a>]) -> Result<Vec<LookupReply<'a>>, E>,
     ) -> Result<Vec<Outcome<'a>>, E> {
-        let context = Context { max_bytes: self.settings.max_event_bytes(), ..Context::new(arena) };
+        let context = self.context(arena);
         let most_bytes = arena.allocated_bytes() + room;
         let mut outcomes: Vec<Option<Outcome>> = Vec::with_capacity(changes.len());
         let mut waiting = Vec::new();

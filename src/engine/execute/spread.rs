@@ -18,7 +18,44 @@ const SLOW_CHANGE: Duration = Duration::from_micros(10);
 
 type Changes<'c, 'a> = &'c [(JobId, Change<'a>)];
 
+/// Transforms each change as soon as it is decoded, while the CPU's cache still has it. It leaves to
+/// [`Engine::process`] the jobs with lookups, and the rest of a batch that is slow or builds much.
+pub struct EagerTransformer<'a> {
+    engine: &'a Engine,
+    arena: &'a Arena,
+    most_bytes: usize,
+    /// How many changes have been timed, and how long they took.
+    sample: (usize, Duration),
+}
+
+impl<'a> EagerTransformer<'a> {
+    pub fn new(engine: &'a Engine, arena: &'a Arena) -> EagerTransformer<'a> {
+        let most_bytes = arena.allocated_bytes() + MAX_BUILT_BYTES / 4;
+        EagerTransformer { engine, arena, most_bytes, sample: Default::default() }
+    }
+
+    #[inline]
+    pub fn process(&mut self, job: JobId, change: &Change<'a>) -> Option<Outcome<'a>> {
+        let (count, took) = self.sample;
+        if is_slow(took) || self.arena.allocated_bytes() > self.most_bytes || self.engine.looks_up(job) {
+            return None;
+        }
+        let started = (count < SAMPLE).then(Instant::now);
+        let outcome = self.engine.process_one(job, change, self.arena);
+        self.sample = started.map_or(self.sample, |started| (count + 1, took + started.elapsed()));
+        outcome
+    }
+}
+
+fn is_slow(sample: Duration) -> bool {
+    sample >= SLOW_CHANGE * SAMPLE as u32
+}
+
 impl Engine {
+    fn looks_up(&self, job: JobId) -> bool {
+        self.jobs[job.0].steps.iter().any(|step| matches!(step.kind, StepKind::Lookup(_)))
+    }
+
     /// Gives the outcomes of the first changes, and of at least one. `ask` gives one reply for each request.
     pub fn process<'a, E>(
         &'a self,
@@ -34,9 +71,7 @@ impl Engine {
 
     /// The same, or `None` if a job has a lookup.
     pub fn process_alone<'a>(&'a self, changes: Changes<'_, 'a>, arena: &'a Arena) -> Option<Vec<Outcome<'a>>> {
-        let looks_up =
-            |run: Changes| self.jobs[run[0].0.0].steps.iter().any(|step| matches!(step.kind, StepKind::Lookup(_)));
-        if changes.chunk_by(|a, b| a.0 == b.0).any(looks_up) {
+        if changes.chunk_by(|a, b| a.0 == b.0).any(|run| self.looks_up(run[0].0)) {
             return None;
         }
         if changes.len() < 4 * SAMPLE {
@@ -45,7 +80,7 @@ impl Engine {
         let ((sample, rest), started) = (changes.split_at(SAMPLE), Instant::now());
         let mut outcomes = self.process_on(1, sample, arena, MAX_BUILT_BYTES / 4);
         if outcomes.len() == SAMPLE {
-            let cores = if started.elapsed() >= SLOW_CHANGE * SAMPLE as u32 { cores::count() } else { 1 };
+            let cores = if is_slow(started.elapsed()) { cores::count() } else { 1 };
             outcomes.append(&mut self.process_on(cores, rest, arena, MAX_BUILT_BYTES / cores));
         }
         Some(outcomes)

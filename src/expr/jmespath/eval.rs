@@ -4,13 +4,26 @@ use super::compare::{compare, is_true};
 use super::node::Node;
 use crate::expr::EvalError;
 use crate::expr::budget::Budget;
-use crate::record::{Object, Value};
+use crate::record::{Object, OwnedValue, Value};
 
 type Evaluated<'a> = Result<Value<'a>, EvalError>;
 
 impl Node {
+    /// Most nodes are fields and literal texts, which cost no call this way.
+    #[inline(always)]
     pub fn eval<'a>(&'a self, current: Value<'a>, budget: &mut Budget<'a>) -> Evaluated<'a> {
         budget.spend(1)?;
+        match (self, current) {
+            (Node::Field(name), Value::Object(object)) => {
+                budget.spend(object.len() / 16)?;
+                Ok(object.find(name, false).copied().unwrap_or(Value::Null))
+            }
+            (Node::Literal(OwnedValue::Text(text)), _) => Ok(Value::Text(text)),
+            _ => self.eval_other(current, budget),
+        }
+    }
+
+    fn eval_other<'a>(&'a self, current: Value<'a>, budget: &mut Budget<'a>) -> Evaluated<'a> {
         match self {
             Node::Current => Ok(current),
             Node::Literal(literal) => match literal.view(budget.arena()) {
@@ -18,11 +31,7 @@ impl Node {
                 Value::Object(object) => budget.object(object),
                 plain => Ok(plain),
             },
-            Node::Field(name) => {
-                let Value::Object(object) = known(current, budget)? else { return Ok(Value::Null) };
-                budget.spend(object.len() / 16)?;
-                Ok(object.get(name).into())
-            }
+            Node::Field(_) => known(current, budget).map(|_| Value::Null),
             Node::Index(index) => {
                 Ok(known(current, budget)?.as_array().and_then(|items| item_at(items, *index)).into())
             }
@@ -57,6 +66,7 @@ impl Node {
     }
 
     /// Evaluates to a value that will be computed with, and not just copied.
+    #[inline]
     pub fn operand<'a>(&'a self, current: Value<'a>, budget: &mut Budget<'a>) -> Evaluated<'a> {
         known(self.eval(current, budget)?, budget)
     }

@@ -137,7 +137,14 @@ impl Node {
 
     fn of_infix(operator: &str, pair @ [left, right]: &[Expr; 2]) -> Option<Node> {
         Some(match (operator, right) {
-            ("||", _) => Node::Concat { parts: Node::all(pair)?, skips_nulls: false },
+            ("||", _) => {
+                let mut parts = match Node::of(left)? {
+                    Node::Concat { parts, skips_nulls: false } => parts,
+                    first => vec![first],
+                };
+                parts.push(Node::of(right)?);
+                Node::Concat { parts, skips_nulls: false }
+            }
             ("+" | "-" | "*" | "/" | "%", _) => {
                 Node::Arithmetic(operator.as_bytes()[0], [Node::of(left)?, Node::of(right)?].into())
             }
@@ -204,11 +211,20 @@ impl Node {
     }
 
     /// `columns` come from [`operand`].
+    #[inline(always)]
     pub fn eval<'a>(&self, columns: &[Value<'a>], context: &Context<'a>) -> Option<Value<'a>> {
+        // Most nodes are leaves, which cost no call this way.
+        match self {
+            Node::Column(index) => Some(columns[*index]),
+            Node::Constant(value) => Some(*value),
+            _ => self.eval_other(columns, context),
+        }
+    }
+
+    fn eval_other<'a>(&self, columns: &[Value<'a>], context: &Context<'a>) -> Option<Value<'a>> {
         let eval = |node: &Node| node.eval(columns, context);
         Some(match self {
-            Node::Column(index) => columns[*index],
-            Node::Constant(value) => *value,
+            Node::Column(_) | Node::Constant(_) => eval(self)?,
             Node::Text(text) => Value::Text(context.arena.alloc_str(text)),
             Node::Concat { parts, skips_nulls } => {
                 let values = context.arena.alloc_slice_fill_copy(parts.len(), Value::Null);
@@ -216,11 +232,9 @@ impl Node {
                     .iter()
                     .zip(&mut *values)
                     .try_for_each(|(part, value)| eval(part).map(|result| *value = result))?;
-                if !skips_nulls && values.iter().any(|value| value.is_null()) {
-                    Value::Null
-                } else {
-                    join(values, context)?
-                }
+                // SQLite fails on parts that are too long together, also if a later one is null.
+                let text = join(values, context)?;
+                if !skips_nulls && values.iter().any(|value| value.is_null()) { Value::Null } else { text }
             }
             Node::Arithmetic(operator, pair) => compute(*operator, eval(&pair[0])?, eval(&pair[1])?)?,
             Node::Compare(holds, pair) => match (eval(&pair[0])?, eval(&pair[1])?) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::ahead::{DecodedChunk, Room, while_writing};
 use super::checkpointer::Checkpointer;
 use super::followed::{FollowedTable, Tables, row_id};
 use super::held::{Freshness, Held, undecided};
@@ -12,12 +13,12 @@ use super::join_index::{JoinIndexLoader, Loaded};
 use super::rows::RowBatch;
 use crate::backfill::{NextRead, Scheduler, Scope};
 use crate::error::{PipelineError, Reason};
+use crate::failpoint;
 use crate::index::Cause;
 use crate::record::Arena;
 use crate::source::database::{ChunkRequest, Cursor, Database, Log, Read, ReadObstacle, ReaderId, Snapshot, Tracked};
 use crate::spec::Pace;
 use crate::tables::checkpoint::SavedTables;
-use crate::{cores, failpoint};
 
 /// How long to wait before looking again whether a commit is visible, or a transaction has ended.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -34,7 +35,6 @@ pub(super) struct Backfiller {
     /// The tables that are read again once all transactions before some one have ended, with that one.
     awaiting: HashMap<String, u64>,
     awaiting_since: Option<Instant>,
-    arena: Arena,
 }
 
 struct Request {
@@ -62,8 +62,8 @@ impl Request {
 
 impl Backfiller {
     pub fn new(database: Arc<dyn Database>, pace: Pace) -> Backfiller {
-        let (scheduler, unswept, awaiting, arena) = Default::default();
-        Backfiller { scheduler, unswept, database, pace, held: None, awaiting, awaiting_since: None, arena }
+        let (scheduler, unswept, awaiting) = Default::default();
+        Backfiller { scheduler, unswept, database, pace, held: None, awaiting, awaiting_since: None }
     }
 
     /// Takes up what has changed in the checkpoint.
@@ -130,16 +130,19 @@ impl Backfiller {
         Ok(if self.is_reached(log) { self.spool_delay().unwrap_or_default() } else { Duration::MAX })
     }
 
-    /// Writes the held chunk once the log has reached it, and reads the next one meanwhile. Returns whether a pass has ended.
-    pub fn write(
+    /// Writes the held chunk once the log has reached it, and reads the next one meanwhile. Returns whether
+    /// a pass has ended, and the next chunk's rows if there was time and `room` to decode them too.
+    pub fn write<'n>(
         &mut self,
         tables: &Tables,
         checkpointer: &mut Checkpointer,
         log: &mut Option<Box<dyn Log>>,
-    ) -> Result<bool, PipelineError> {
+        decoded: Option<DecodedChunk>,
+        room: Option<Room<'n>>,
+    ) -> Result<(bool, Option<DecodedChunk<'n>>), PipelineError> {
         self.reschedule(tables, &mut checkpointer.checkpoint.tables);
         let is_ready = self.is_reached(log) && self.spool_delay().is_none();
-        let Some(mut held) = self.held.take_if(|_| is_ready) else { return Ok(false) };
+        let Some(mut held) = self.held.take_if(|_| is_ready) else { return Ok((false, None)) };
         let (id, table, chunk) = (held.window.reader, &tables.followed[&held.window.reader], &mut held.chunk);
         // Nothing is saved before the chunk has been written.
         let state = &mut checkpointer.checkpoint.tables.edit_or_add(&table.name).state;
@@ -155,28 +158,38 @@ impl Backfiller {
             NextRead::Now(table) if may_read_on => self.request(table, tables, checkpointer)?,
             _ => None,
         };
-        self.arena.reset();
         let (mut batch, database) = (RowBatch::new(checkpointer, tables), &*self.database);
         let write = || {
-            let mut rows = held.chunk.capture(&held.tracked, tables.engine.settings.max_event_bytes(), &self.arena);
+            let (arena, max_bytes) = (Arena::new(), tables.engine.settings.max_event_bytes());
+            let (mut rows, outcomes) = decoded
+                .and_then(|decoded| decoded.into_rows_of(&held, tables))
+                .unwrap_or_else(|| (held.chunk.capture(&held.tracked, max_bytes, &arena), None));
             for row in rows.extract_if(.., |row| held.freshness(row, table) != Freshness::Current) {
                 if held.freshness(&row, table) == Freshness::MustBeReread {
                     batch.queue(table.refresh_of(&row_id(&held.tracked, &row.id), Cause::Refresh(0)));
                 }
             }
-            batch.write(&rows, &[Cause::Backfill])
+            batch.write_transformed(&rows, &[Cause::Backfill], outcomes)
         };
-        let (written, response) = cores::read_ahead(write, || request.as_ref().map(|request| request.send(database)));
+        let read_next = |is_writing: &dyn Fn() -> bool| {
+            let (request, response) = request.as_ref().map(|request| (request, request.send(database)))?;
+            let chunk = response.read.as_ref().ok().and_then(|read| read.as_ref().ok()).filter(|_| is_writing());
+            let decoded = room.zip(chunk).and_then(|(room, chunk)| room.decode(chunk, &request.tracked, tables));
+            Some((response, decoded))
+        };
+        let (written, response) = while_writing(write, read_next);
         written?;
         if is_last {
             let saved = batch.checkpointer.checkpoint.tables.edit_or_add(&table.name);
             tracing::info!(table = table.name, rows = saved.state.pass().map(|pass| pass.rows), "read the table");
             saved.finish_pass();
         }
-        batch.commit()?;
         if is_last {
-            resolve_warnings(checkpointer, table)?;
+            resolve_warnings(batch.commit()?, table)?;
+        } else {
+            batch.defer_commit()?;
         }
+        let (response, decoded) = response.unzip();
         if let Some(spool) = spool {
             self.pause(self.pace.pause_after(held.chunk.row_count()));
             self.held = Some(Held { chunk: spool.next_chunk(self.max_rows(checkpointer))?, ..held });
@@ -184,7 +197,7 @@ impl Backfiller {
             self.hold(&request, response, log)?;
         }
         self.reschedule(tables, &mut checkpointer.checkpoint.tables);
-        Ok(is_last)
+        Ok((is_last, decoded.flatten().zip(self.held.as_ref()).map(|(decoded, held)| decoded.held_as(held))))
     }
 
     /// Loads a chunk of one of the table's join indexes. Returns false if they are all loaded.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::engine::Engine;
 use crate::error::PipelineError;
 use crate::failpoint;
-use crate::pipeline::session::{Fences, Session};
+use crate::pipeline::session::{Fences, Session, taken_over};
 use crate::sink::TargetDataLoss;
 use crate::source::database::{LogCheckpoint, LogCheckpointer};
 use crate::state::{Transaction, keys};
@@ -150,7 +150,12 @@ impl<'c> Checkpointer<'c> {
     }
 
     /// Stores the checkpoint, together with what `transaction` holds.
-    pub fn commit(&mut self, mut transaction: Transaction) -> Result<(), PipelineError> {
+    pub fn commit(&mut self, transaction: Transaction) -> Result<(), PipelineError> {
+        self.defer_commit(transaction).and_then(|()| self.session.state.await_deferred())
+    }
+
+    /// The same, but the next batch can be made ready meanwhile. That batch is not written unless this succeeds.
+    pub fn defer_commit(&mut self, mut transaction: Transaction) -> Result<(), PipelineError> {
         // New serials would wipe out the trace of a loss that is still to be recorded.
         let has_serials = self.losses.is_empty();
         if has_serials {
@@ -159,13 +164,15 @@ impl<'c> Checkpointer<'c> {
         let horizon = self.read_horizon.as_ref().map(|horizon| horizon.load(Ordering::Relaxed));
         self.checkpoint.log.read_horizon = self.checkpoint.log.read_horizon.max(horizon);
         self.checkpoint.record(self.source, &mut transaction);
-        if !self.session.state.source(self.source).commit(&transaction, &self.session.id)? {
-            return Err(self.session.superseded(&self.partition));
-        }
+        let Session { state, id, .. } = &mut self.session;
+        state.source(self.source).defer_commit(&transaction, id, taken_over(&self.partition))?;
         if has_serials {
             self.fences.note_recorded();
         }
-        self.backup.iter().for_each(|backup| backup.lock().extend(transaction.checkpoint_fields(self.source)));
+        if let Some(backup) = &self.backup {
+            state.await_deferred()?;
+            backup.lock().extend(transaction.checkpoint_fields(self.source));
+        }
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use super::ahead::{transform_ahead, while_writing};
 use super::cascades::CascadeEffects;
 use super::checkpointer::Checkpointer;
 use super::fill::ValueFiller;
@@ -13,7 +14,7 @@ use super::indexing::{Staleness, note_stale, warn_of_streams};
 use super::invalidator;
 use super::rows::RowBatch;
 use crate::backfill::Scope;
-use crate::cores;
+use crate::engine::Outcome;
 use crate::error::{PipelineError, Reason};
 use crate::index::Cause;
 use crate::pipeline::context::WorkerContext;
@@ -23,8 +24,8 @@ use crate::source::database::{
 };
 use crate::tables::saved::SavedTable;
 
-/// How long one poll works on a backlog.
-const BACKLOG_TURN: Duration = Duration::from_millis(100);
+/// How long one poll works on a backlog, or on a backfill.
+pub(super) const BACKLOG_TURN: Duration = Duration::from_millis(250);
 /// A smaller batch is not worth a second thread.
 const LEAST_ROWS: usize = 128;
 
@@ -60,7 +61,10 @@ pub(super) struct LogFollower<'f, 'c> {
     pub progress: &'f mut LogProgress,
 }
 
-impl LogFollower<'_, '_> {
+/// With the outcomes of its rows, if it was transformed ahead.
+type ReadBatch<'a> = (LogBatch<'a>, Option<Vec<Outcome<'a>>>);
+
+impl<'f> LogFollower<'f, '_> {
     /// Reads a batch from the log and writes it, and in a backlog some more.
     pub fn poll(
         &mut self,
@@ -70,7 +74,7 @@ impl LogFollower<'_, '_> {
     ) -> Result<CatalogNews, PipelineError> {
         even.reset();
         let (mut batch, until) = (
-            read(log, self.tables, self.checkpointer.session.batch_size(), wait, even)?,
+            (read(log, self.tables, self.checkpointer.session.batch_size(), wait, even)?, None),
             Instant::now() + BACKLOG_TURN,
         );
         loop {
@@ -85,14 +89,17 @@ impl LogFollower<'_, '_> {
         }
     }
 
-    /// In a backlog, another thread decodes the next batch meanwhile, unless something else needs the log.
+    /// In a backlog, another thread decodes and transforms the next batch meanwhile, unless something else needs the log.
     fn write_and_read_on<'n>(
         &mut self,
         log: &mut dyn Log,
-        batch: LogBatch,
+        (batch, outcomes): ReadBatch,
         next: &'n mut Arena,
         until: Instant,
-    ) -> Result<ControlFlow<CatalogNews, LogBatch<'n>>, PipelineError> {
+    ) -> Result<ControlFlow<CatalogNews, ReadBatch<'n>>, PipelineError>
+    where
+        'f: 'n,
+    {
         // Nothing is saved before the batch has been written.
         log.record(&mut self.checkpointer.checkpoint.log);
         let (tables, batch_size) = (self.tables, self.checkpointer.session.batch_size());
@@ -104,18 +111,28 @@ impl LogFollower<'_, '_> {
             && batch.discontinuities.is_empty()
             && Instant::now() < until
             && !self.is_backfilling
-            && !batch.rows.iter().any(Captured::lacks_values);
+            && (outcomes.is_some() || !batch.rows.iter().any(Captured::lacks_values));
         if !reads_on {
-            return self.write(batch, Some(log)).map(ControlFlow::Break);
+            return self.write((batch, outcomes), Some(log)).map(ControlFlow::Break);
         }
         next.reset();
-        let (written, read) =
-            cores::read_ahead(|| self.write(batch, None), move || read(log, tables, batch_size, Duration::ZERO, next));
+        let read_next = move |is_writing: &dyn Fn() -> bool| {
+            let moved = next;
+            let arena = &*moved;
+            let batch = read(log, tables, batch_size, Duration::ZERO, arena)?;
+            let outcomes = is_writing().then(|| transform_ahead(&batch.rows, tables, &tables.engine, arena));
+            Ok((batch, outcomes.flatten()))
+        };
+        let (written, read) = while_writing(|| self.write((batch, outcomes), None), read_next);
         written.and(read).map(ControlFlow::Continue)
     }
 
     /// `log` is needed only for a batch that lacks values.
-    fn write(&mut self, mut batch: LogBatch, log: Option<&mut dyn Log>) -> Result<CatalogNews, PipelineError> {
+    fn write(
+        &mut self,
+        (mut batch, outcomes): ReadBatch,
+        log: Option<&mut dyn Log>,
+    ) -> Result<CatalogNews, PipelineError> {
         let (started, mut news) =
             (Instant::now(), CatalogNews { transaction: batch.catalog_change, ..CatalogNews::default() });
         self.progress.behind_since = batch.behind_since;
@@ -142,9 +159,9 @@ impl LogFollower<'_, '_> {
         let (tables, context) = (self.tables, self.checkpointer.session.context);
         let mut rows = RowBatch::new(self.checkpointer, tables);
         rows.cascades = effects;
-        match log {
+        match log.filter(|_| outcomes.is_none()) {
             Some(log) => self.progress.filler.write(&batch, log, tables, &mut rows)?,
-            None => rows.write(&batch.rows, &[Cause::Change])?,
+            None => rows.write_transformed(&batch.rows, &[Cause::Change], outcomes)?,
         }
         self.held.iter_mut().flat_map(|held| held.iter_mut()).for_each(|held| held.note_cascades(&rows.cascades));
         invalidator::queue_documents(&batch.invalidations, tables, &mut rows)?;
@@ -173,7 +190,7 @@ impl LogFollower<'_, '_> {
                 .for_each(|table| note_discontinuity(table, *id, what, tables, &mut rows, &mut news));
         }
         rows.checkpointer.checkpoint.log.position = (last.offset, last.sequence);
-        rows.commit()?;
+        if has_news { rows.commit() } else { rows.defer_commit() }?;
         context.metrics.time_batch(started.elapsed());
         Ok(news)
     }

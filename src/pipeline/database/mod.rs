@@ -1,5 +1,6 @@
 //! The worker for one database. One thread writes its log and its backfills, so that they have one order.
 
+mod ahead;
 mod backfiller;
 mod cascades;
 mod catalog;

@@ -130,6 +130,7 @@ impl PositionKey {
     }
 
     fn store(&mut self, position: Option<LogPosition>, checkpointer: &mut Checkpointer) -> Result<(), PipelineError> {
+        checkpointer.session.state.await_deferred()?;
         let key = checkpointer.session.keys.position(checkpointer.source);
         let command = match &position {
             Some(position) => redis::cmd("HSET").arg((key, "number", position.number, &position.fields)).take(),

@@ -54,16 +54,27 @@ impl<'b, 'c> RowBatch<'b, 'c> {
 
     /// `causes` has one for each row, or one for all.
     pub fn write(&mut self, all: &[Captured], causes: &[Cause]) -> Result<(), PipelineError> {
+        self.write_transformed(all, causes, None)
+    }
+
+    /// `ready` has what [`transform_ahead`](super::ahead::transform_ahead) gave for just these rows.
+    pub fn write_transformed(
+        &mut self,
+        all: &[Captured],
+        causes: &[Cause],
+        mut ready: Option<Vec<Outcome>>,
+    ) -> Result<(), PipelineError> {
         let (tables, mut done) = (self.tables, 0);
         while done < all.len() {
             let arena = Arena::new();
             let (shown, causes) = (show_to_jobs(&all[done..], tables, &arena), causes.iter().cycle().skip(done));
-            let rows = shown.iter().zip(causes).map_while(|(captured, cause)| {
+            let mut rows = Vec::with_capacity(shown.len());
+            rows.extend(shown.iter().zip(causes).map_while(|(captured, cause)| {
                 Some(Row { captured, cause, table: tables.followed.get(&captured.reader)? })
-            });
-            let rows: Vec<_> = rows.collect();
+            }));
+            let ready = ready.take().filter(|ready| matches!(shown, Cow::Borrowed(_)) && ready.len() == rows.len());
             let indexed = self.indexed_tables(&rows);
-            let mut outcomes = self.transform(&rows, &tables.engine, &arena)?;
+            let mut outcomes = self.transform(&rows, ready.unwrap_or_default(), &tables.engine, &arena)?;
             let rows = &rows[..outcomes.len()];
             self.send(rows, &indexed, &mut outcomes, &arena)?;
             self.append_replayed(rows, &mut outcomes, &arena)?;
@@ -128,12 +139,18 @@ impl<'b, 'c> RowBatch<'b, 'c> {
         self.reread(table);
     }
 
-    pub fn commit(mut self) -> Result<&'b mut Checkpointer<'c>, PipelineError> {
+    pub fn commit(self) -> Result<&'b mut Checkpointer<'c>, PipelineError> {
+        let checkpointer = self.defer_commit()?;
+        checkpointer.session.state.await_deferred().map(|()| checkpointer)
+    }
+
+    /// See [`Checkpointer::defer_commit`].
+    pub fn defer_commit(mut self) -> Result<&'b mut Checkpointer<'c>, PipelineError> {
         self.follow_cascades();
         self.transaction.add_written_places(self.checkpointer.source, &self.written_places);
         self.transaction.queue_refreshes(self.checkpointer.source, &self.refreshes);
         self.checkpointer.fences.0.values_mut().for_each(|fence| fence.note.clear());
-        self.checkpointer.commit(self.transaction)?;
+        self.checkpointer.defer_commit(self.transaction)?;
         if !self.refreshes.is_empty() {
             self.checkpointer.session.note_queued();
             self.checkpointer.session.pending.note_queued(self.refreshes.into_iter());
@@ -141,15 +158,15 @@ impl<'b, 'c> RowBatch<'b, 'c> {
         Ok(self.checkpointer)
     }
 
-    /// Returns the outcomes of the first rows.
+    /// Returns the outcomes of the first rows. `outcomes` has those of all, or of none.
     fn transform<'a>(
         &mut self,
         rows: &[Row<'_, 'a>],
+        mut outcomes: Vec<Outcome<'a>>,
         engine: &'a Engine,
         arena: &'a Arena,
     ) -> Result<Vec<Outcome<'a>>, PipelineError> {
         let Checkpointer { session, checkpoint, .. } = &mut *self.checkpointer;
-        let mut outcomes = Vec::new();
         // The fence has one position for a change, so all of its table's jobs must have it in the same write.
         while outcomes.is_empty() || is_same_change(&rows[outcomes.len() - 1], rows.get(outcomes.len())) {
             let rest = &rows[outcomes.len()..];

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::ahead::{DecodedChunk, Room};
 use super::backfiller::Backfiller;
 use super::catalog::CatalogAge;
 use super::checkpointer::{Backup, Checkpointer, LastReadHorizon};
 use super::followed::Tables;
-use super::follower::{CatalogNews, LogFollower, LogProgress, wait_until_visible};
+use super::follower::{BACKLOG_TURN, CatalogNews, LogFollower, LogProgress, wait_until_visible};
 use super::indexing::{Staleness, note_stale};
 use super::planner::Planner;
 use super::position::PositionKey;
@@ -62,6 +63,7 @@ struct DatabaseSource<'s> {
     backfiller: Backfiller,
     progress: LogProgress,
     arenas: [Arena; 2],
+    chunk_arenas: [Arena; 2],
     refresher: Refresher,
     backlogs: Backlogs,
     position: PositionKey,
@@ -180,6 +182,7 @@ impl<'s> DatabaseSource<'s> {
             tables,
             progress: LogProgress::default(),
             arenas: Default::default(),
+            chunk_arenas: Default::default(),
             backlogs: Backlogs::default(),
             position: PositionKey::default(),
             position_delay: Duration::MAX,
@@ -324,8 +327,31 @@ fn has_new_keys(tables: &SavedTables, record: &TableRecord) -> bool {
         .is_none_or(|saved| saved.membership.is_none() || !(saved.state.is_due() || saved.is_outdated))
 }
 
-impl ChangeSource for DatabaseSource<'_> {
-    fn poll(&mut self, wait: Duration) -> Result<Polled, PipelineError> {
+impl DatabaseSource<'_> {
+    /// Takes steps for as long as each decodes a backfill's chunk for the next.
+    fn take_steps(&mut self, wait: Duration, [even, odd]: &mut [Arena; 2]) -> Result<Polled, PipelineError> {
+        let (engine, until) = (Arc::clone(&self.tables.engine), Instant::now() + BACKLOG_TURN);
+        let context = self.checkpointer.session.context;
+        let goes_on = || Instant::now() < until && !context.is_interrupted(Duration::ZERO);
+        let mut decoded = None;
+        loop {
+            let next = match self.step(wait, decoded, goes_on().then_some(Room { engine: &engine, arena: even }))? {
+                (polled, None) => return Ok(polled),
+                (_, next) => next,
+            };
+            decoded = match self.step(wait, next, goes_on().then_some(Room { engine: &engine, arena: odd }))? {
+                (polled, None) => return Ok(polled),
+                (_, next) => next,
+            };
+        }
+    }
+
+    fn step<'n>(
+        &mut self,
+        wait: Duration,
+        decoded: Option<DecodedChunk>,
+        room: Option<Room<'n>>,
+    ) -> Result<(Polled, Option<DecodedChunk<'n>>), PipelineError> {
         let wait = if self.reclaim()? { Duration::ZERO } else { wait.min(self.position_delay) };
         let DatabaseSource { log, tables, checkpointer, backfiller, refresher, progress, arenas, .. } = self;
         let wait = backfiller.read(tables, checkpointer, log)?.min(wait);
@@ -349,13 +375,26 @@ impl ChangeSource for DatabaseSource<'_> {
         if refresh < backfill {
             self.write_refreshed()?;
         }
-        let has_ended_pass = self.backfiller.write(&self.tables, &mut self.checkpointer, &mut self.log)?;
+        let (has_ended_pass, next) =
+            self.backfiller.write(&self.tables, &mut self.checkpointer, &mut self.log, decoded, room)?;
         self.write_refreshed()?;
         self.may_reclaim |= has_ended_pass;
         self.schedule_sweeps();
         self.position_delay = self.update_position()?;
         self.position.withdraw_if_unsettled(&self.tables, &mut self.checkpointer)?;
-        Ok(if has_ended_pass && !self.backfiller.scheduler.has_due() { Polled::Loaded } else { Polled::Flowing })
+        let is_loaded = has_ended_pass && !self.backfiller.scheduler.has_due();
+        Ok(if is_loaded { (Polled::Loaded, None) } else { (Polled::Flowing, next) })
+    }
+}
+
+impl ChangeSource for DatabaseSource<'_> {
+    fn poll(&mut self, wait: Duration) -> Result<Polled, PipelineError> {
+        let mut arenas = std::mem::take(&mut self.chunk_arenas);
+        let polled = self.take_steps(wait, &mut arenas)?;
+        if self.backfiller.scheduler.has_due() {
+            self.chunk_arenas = arenas;
+        }
+        Ok(polled)
     }
 
     fn heartbeat(&mut self) -> Result<(), PipelineError> {

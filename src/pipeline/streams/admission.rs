@@ -96,7 +96,7 @@ fn newest_fit(
     let (arena, max_event_bytes) = (Arena::new(), engine.settings.max_event_bytes());
     let mut collector = Collector { arena: &arena, room: max_event_bytes, max_event_bytes, fetched: Vec::new() };
     let entries = state.streams().read_newest(stream, NEWEST_ENTRIES, &mut collector)?;
-    let samples = decoder.decode(stream.to_owned(), entries, engine, &arena).samples;
+    let samples = decoder.decode(stream.to_owned(), entries, engine, None, &arena).samples;
     let newest = samples.into_iter().find(|(_, sample)| sample.job == job && !sample.columns.is_empty());
     Ok(newest.filter(|(_, sample)| sample.missing(needs).is_empty()).map(|(position, _)| position))
 }

@@ -1,7 +1,7 @@
 //! One stream's part of a batch, and what becomes of each of its entries. No I/O.
 
 use crate::collector::entry::{SnapshotRow, Sweep};
-use crate::engine::{AppliedAppends, Engine, JobId, Outcome, Rejection, Route};
+use crate::engine::{AppliedAppends, EagerTransformer, Engine, JobId, Outcome, Rejection, Route};
 use crate::error::{PipelineError, Reason};
 use crate::pipeline::tally::{Tally, counter_of};
 use crate::record::{Arena, Change, Object, Position, RowSchema, Table};
@@ -61,6 +61,7 @@ impl EntryDecoder {
         stream: String,
         entries: Vec<Entry<'a>>,
         engine: &Engine,
+        mut transformer: Option<&mut EagerTransformer<'a>>,
         arena: &'a Arena,
     ) -> StreamBatch<'a> {
         let items = Vec::with_capacity(entries.len());
@@ -100,12 +101,14 @@ impl EntryDecoder {
                 }
             };
             if let EntryOutcome::Open(change) = outcome
-                && last_changed.replace(table.name) != Some(table.name)
+                && last_changed.replace(table) != Some(table)
             {
                 batch.warnings.extend(engine.misspelt_parents(change));
             }
             let change = if let EntryOutcome::Open(change) = outcome { Some(change) } else { None };
             job.inspect(|job| batch.note_sample(position, table, *job, change));
+            let processed = job.zip(change).and_then(|(job, change)| transformer.as_mut()?.process(job, change));
+            let outcome = processed.map_or(outcome, EntryOutcome::Processed);
             batch.items.push(Item { position, job, table: table.name, change, outcome, snapshot });
         }
         batch
@@ -173,8 +176,10 @@ impl<'a> StreamBatch<'a> {
         let row_schema = change.map_or(RowSchema::Free, |change| change.row_schema);
         let row: Object =
             change.and_then(|change| change.after).filter(|_| row_schema != RowSchema::Free).unwrap_or_default();
-        let is_alike =
-            |last: &Sample| last.table == table && (row.is_empty() || row.names().eq(last.columns.iter().copied()));
+        let has_columns = |columns: &[&str]| {
+            columns.len() == row.len() && row.names().zip(columns).all(|(a, b)| std::ptr::eq(a, *b) || a == *b)
+        };
+        let is_alike = |last: &Sample| last.table == table && (row.is_empty() || has_columns(&last.columns));
         if !self.samples.last().is_some_and(|(_, last)| is_alike(last)) {
             self.samples.push((position, Sample { table, job, row_schema, columns: row.names().collect() }));
         }

@@ -99,7 +99,9 @@ impl BatchDelivery<'_, '_> {
         engine: &Engine,
         arena: &'a Arena,
     ) -> Result<Vec<usize>, PipelineError> {
-        let (mut fencing, mut names, mut outcomes) = (StreamFencing::default(), Vec::new(), Vec::new());
+        let count = batches.iter().map(|batch| batch.items.len()).sum();
+        let mut fencing = StreamFencing { entries: Vec::with_capacity(count), ..StreamFencing::default() };
+        let (mut names, mut outcomes) = (Vec::new(), Vec::with_capacity(count));
         let mut items: BTreeMap<_, _> = batches.iter_mut().map(|batch| (&batch.stream, &mut batch.items)).collect();
         for (stream, partition) in &mut self.partitions.by_stream {
             let Some((items, claimed)) = items.remove(stream).zip(partition.claimed.as_mut()) else { continue };
@@ -114,7 +116,7 @@ impl BatchDelivery<'_, '_> {
                     let is_alike = |(last, epoch): (&Change, u32)| {
                         epoch == snapshot.epoch
                             && last.table == change.table
-                            && last.key.unwrap_or_default().names().eq(change.key.unwrap_or_default().names())
+                            && last.key.unwrap_or_default().is_named_like(change.key.unwrap_or_default())
                     };
                     if !last.replace((change, snapshot.epoch)).is_some_and(is_alike) {
                         names.push(self.tables.register(
@@ -145,10 +147,10 @@ impl BatchDelivery<'_, '_> {
         }
         fencing.last_written = vec![None; fencing.streams.len()];
         let tables: Vec<_> = names.iter().map(|name| self.tables.get(name)).collect();
-        let mut copies: Vec<_> = outcomes.iter().map(|(outcome, _)| Outcome::clone(outcome)).collect();
         let row_of = |(table, id, old_id, op): (usize, _, _, _)| {
             Some(IndexedRow { table: tables[table]?, id, old_id, op, cause: &Cause::Change, parents: &[] })
         };
+        let mut copies: Vec<_> = outcomes.iter().map(|(outcome, _)| Outcome::clone(outcome)).collect();
         let mut records: Vec<_> = copies
             .iter_mut()
             .zip(&outcomes)

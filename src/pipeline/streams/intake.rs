@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::batch::{EntryDecoder, StreamBatch, assign_outcomes};
 use super::partitions::{MAX_BATCH_BYTES, Schedule};
-use crate::engine::Engine;
+use crate::engine::{EagerTransformer, Engine};
 use crate::error::PipelineError;
 use crate::record::{Arena, Position};
 use crate::source::streams::{Collector, Fetched};
@@ -32,6 +32,7 @@ impl<'e> Intake<'e> {
         &self,
         state: &mut StateStore,
         wait: Option<Duration>,
+        mut transformer: Option<EagerTransformer<'a>>,
         arena: &'a Arena,
     ) -> Result<Vec<Received<'a>>, PipelineError> {
         let Schedule { busy, quiet } = &self.schedule;
@@ -42,7 +43,7 @@ impl<'e> Intake<'e> {
         let decoders: HashMap<_, _> = wanted.map(|one| (one.stream.as_str(), self.decoders[one.source])).collect();
         let decode = |Fetched { stream, entries, first, count, bytes }: Fetched<'a>| {
             Some(Received {
-                batch: decoders.get(stream.as_str())?.decode(stream, entries, self.engine, arena),
+                batch: decoders.get(stream.as_str())?.decode(stream, entries, self.engine, transformer.as_mut(), arena),
                 first,
                 count,
                 bytes,
@@ -56,7 +57,7 @@ impl<'e> Intake<'e> {
     where
         'e: 'a,
     {
-        let mut received = self.read(state, None, arena)?;
+        let mut received = self.read(state, None, Some(EagerTransformer::new(self.engine, arena)), arena)?;
         let changes: Vec<_> = received.iter().flat_map(|one| one.batch.changes()).collect();
         if let Some(outcomes) = self.engine.process_alone(&changes, arena) {
             assign_outcomes(outcomes, received.iter_mut().map(|one| &mut one.batch));

@@ -273,7 +273,7 @@ impl StreamSource<'_> {
         if let Some(wait) = wait.filter(|_| intake.schedule.quiet.is_empty()) {
             self.session.context.is_interrupted(wait);
         }
-        let received = intake.read(&mut self.session.state, wait, arena)?;
+        let received = intake.read(&mut self.session.state, wait, None, arena)?;
         received.into_iter().filter_map(|received| self.admit(received, engine).transpose()).collect()
     }
 

@@ -106,15 +106,19 @@ impl Chunk {
     pub fn capture<'a>(&self, tracked: &Tracked, max_bytes: usize, arena: &'a Arena) -> Vec<Captured<'a>> {
         let (converter, table) = (Converter { value_format: tracked.value_format, arena }, tracked.name_in(arena));
         let mut builder = self.documents.builder(tracked, converter);
+        let (mut cells, mut earlier) = (Vec::new(), None);
         let capture = |row: usize| {
-            let tuple = Tuple { fields: &tracked.fields, cells: &self.rows.get(row) };
+            cells.clear();
+            cells.extend(self.rows.cells(row));
+            let tuple = Tuple { fields: &tracked.fields, cells: &cells };
             let id = tuple.id(&tracked.id);
 
             let mut change = Change::empty(Op::Snapshot, table, Position::default());
             let mut fill = || {
                 change.key = tuple.key(&tracked.key, converter)?;
                 check_size(tuple.bytes(), max_bytes)?;
-                let own = object(tuple.pairs().filter(|(field, _)| field.is_captured), converter)?;
+                let own = object(tuple.pairs().filter(|(field, _)| field.is_captured), earlier, converter)?;
+                earlier = Some(own);
                 builder.document(row, tuple, own).map(|document| change.after = Some(document))
             };
             let fault = fill().err();

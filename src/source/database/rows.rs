@@ -3,7 +3,7 @@
 use super::{
     Captured, Cell, Converter, Field, Invalidation, LogBatch, RowVersion, Tracked, Tuple, Watch, check_size, object,
 };
-use crate::record::{Arena, Change, OldRow, Op, Position};
+use crate::record::{Arena, Change, Object, OldRow, Op, Position, Table};
 
 /// How a table's tuples are read, with the columns that they were written with.
 pub struct Layout {
@@ -62,7 +62,7 @@ pub fn vanished_row<'a>(tracked: &Tracked, id: &[&str], arena: &'a Arena) -> Cap
     );
     let row =
         Row { layout: &layout, tracked, transaction: 0, position: Position::default(), max_bytes: usize::MAX, arena };
-    row.change(Op::Delete, Some(Tuple { fields: &tracked.fields, cells: &cells }), None, Position::default())
+    row.change(Op::Delete, Some(Tuple { fields: &tracked.fields, cells: &cells }), None, Position::default(), None)
 }
 
 /// One changed row in the log.
@@ -87,9 +87,14 @@ impl<'a> Row<'_, 'a> {
         let [old, new] = [&old, &new].map(|cells| Some(Tuple { fields: &self.layout.fields, cells: cells.as_ref()? }));
         let differs = |columns: &[String]| old.zip(new).is_some_and(|(old, new)| old.id(columns) != new.id(columns));
         let out = &mut batch.rows;
+        let last = out
+            .last()
+            .filter(|last| last.reader == self.tracked.reader)
+            .map(|last| (last.change.table, last.change.after));
+        let change = |op, old, new, position| self.change(op, old, new, position, last);
         match (old, new, &self.tracked.watch) {
             (Some(_), Some(_), Some(watch)) if watch.join.is_empty() && differs(&self.layout.key) => {
-                out.push(self.change(Op::Delete, old, None, self.position));
+                out.push(change(Op::Delete, old, None, self.position));
                 batch.invalidations.extend(self.invalidation(watch, None, new, true));
             }
             // A document needs no read to be deleted.
@@ -98,16 +103,16 @@ impl<'a> Row<'_, 'a> {
             }
             // As from Debezium, a change of key is a delete and a create.
             (Some(_), Some(_), _) if differs(&self.layout.key) => {
-                out.push(self.change(Op::Delete, old, None, self.position));
-                out.push(self.change(Op::Create, None, new, self.position.next()));
+                out.push(change(Op::Delete, old, None, self.position));
+                out.push(change(Op::Create, None, new, self.position.next()));
             }
             (_, Some(_), _) => {
                 let op = if is_insert { Op::Create } else { Op::Update };
-                let mut captured = self.change(op, old.filter(|_| is_full), new, self.position);
+                let mut captured = change(op, old.filter(|_| is_full), new, self.position);
                 captured.old_id = old.filter(|_| differs(&self.tracked.id)).map(|old| old.id(&self.tracked.id));
                 out.push(captured);
             }
-            (Some(_), None, _) => out.push(self.change(Op::Delete, old, None, self.position)),
+            (Some(_), None, _) => out.push(change(Op::Delete, old, None, self.position)),
             (None, None, _) => {}
         }
     }
@@ -138,22 +143,32 @@ impl<'a> Row<'_, 'a> {
         Some(Invalidation { reader: self.tracked.reader, position: self.position, old, new })
     }
 
-    fn change(&self, op: Op, old: Option<Tuple>, new: Option<Tuple>, position: Position) -> Captured<'a> {
+    /// `last` is the table and the row of this reader's last change, whose names it shares.
+    fn change(
+        &self,
+        op: Op,
+        old: Option<Tuple>,
+        new: Option<Tuple>,
+        position: Position,
+        last: Option<(Table<'a>, Option<Object<'a>>)>,
+    ) -> Captured<'a> {
         let (tracked, arena) = (self.tracked, self.arena);
         let converter = Converter { value_format: tracked.value_format, arena };
         let row = new.or(old).unwrap_or(Tuple { fields: &[], cells: &[] });
-        let mut change = Change::empty(op, tracked.name_in(arena), position);
+        let (table, earlier) = last.unwrap_or_else(|| (tracked.name_in(arena), None));
+        let mut change = Change::empty(op, table, position);
         let mut fill = || {
             change.key = row.key(&self.layout.key, converter)?;
             check_size(row.bytes(), self.max_bytes)?;
-            change.after =
-                new.map(|new| object(new.pairs().filter(|(field, _)| field.is_captured), converter)).transpose()?;
+            change.after = new
+                .map(|new| object(new.pairs().filter(|(field, _)| field.is_captured), earlier, converter))
+                .transpose()?;
             let Some(old) = old else { return Ok(()) };
             // Bad bytes in the old row must not reject the change that fixes or deletes it.
             let is_known = |(_, cell): &(&Field, Cell)| matches!(cell, Cell::Null | Cell::Text(_));
             let (sent, unsent): (Vec<_>, Vec<_>) =
                 old.pairs().filter(|(field, _)| field.is_captured).partition(is_known);
-            change.before = Some(object(sent.into_iter(), converter)?);
+            change.before = Some(object(sent.into_iter(), change.after, converter)?);
             if !unsent.is_empty() || !tracked.includes.is_empty() {
                 change.old_row = OldRow::KeyOnly;
             }

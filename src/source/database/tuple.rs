@@ -1,6 +1,7 @@
 //! A row of text, and how it becomes a row of values.
 
 use super::{Converter, Field, Kind, RowId};
+use crate::record::scan::is_same;
 use crate::record::{Object, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,14 +73,19 @@ impl<'t> Tuple<'t> {
     }
 }
 
+/// It shares the names that it has in common with an `earlier` row.
 pub fn object<'a, 't>(
     pairs: impl Iterator<Item = (&'t Field, Cell<'t>)>,
+    earlier: Option<Object<'a>>,
     converter: Converter<'a>,
 ) -> Result<Object<'a>, String> {
     let mut members =
         bumpalo::collections::Vec::with_capacity_in(pairs.size_hint().1.unwrap_or_default(), converter.arena);
+    let mut names = earlier.unwrap_or_default().names();
     for (field, cell) in pairs {
-        members.push((&*converter.arena.alloc_str(&field.name), value_of(field, cell, converter)?));
+        let name = names.next().filter(|name| is_same(name.as_bytes(), field.name.as_bytes()));
+        members
+            .push((name.unwrap_or_else(|| converter.arena.alloc_str(&field.name)), value_of(field, cell, converter)?));
     }
     Ok(Object::new(members.into_bump_slice()))
 }

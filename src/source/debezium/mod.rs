@@ -4,11 +4,13 @@ mod logical;
 mod mongo;
 mod object;
 mod schema;
+mod source;
 mod sql_server;
 mod unavailable;
 mod wrapping;
 
 use object::object;
+use source::Source;
 pub use wrapping::Earlier;
 use wrapping::{EarlierPart, Part};
 
@@ -93,7 +95,8 @@ impl Decoder {
             Value::Object(envelope) => envelope,
             other => return Err(format!("the event's value is of type {}, not an object", other.type_name()).into()),
         };
-        let table = table_of(envelope);
+        let source = Source::of(envelope);
+        let table = source.table();
         let fail = |reason: &str| Undecodable { table, reason: reason.to_owned() };
         let code = match envelope.get("op").and_then(Value::as_text) {
             Some("m") => return Ok(Event::NoChange),
@@ -107,28 +110,29 @@ impl Decoder {
             None if code == "t" => return Ok(Event::Truncate(table)),
             None => return Err(fail("the event's `op` is none of r, c, u, d, t and m")),
         };
-        let is_document = || envelope.get("source").is_some_and(|source| source.get("collection").is_some());
-        if self.full_documents && op == Op::Update && is_document() && Value::from(envelope.get("after")).is_null() {
+        let lacks_document = || source.is_document && Value::from(envelope.get("after")).is_null();
+        if self.full_documents && op == Op::Update && lacks_document() {
             return Ok(Event::NoChange);
         }
-        let empty = Change::empty(op, table, position);
-        let change = key.and_then(|key| self.fill(empty, Part::unwrap(key), value, arena));
-        change.map(Event::Change).map_err(|reason| fail(&reason))
+        let mut change = Change::empty(op, table, position);
+        key.and_then(|key| self.fill(&mut change, Part::unwrap(key), value, &source, arena))
+            .map_err(|reason| fail(&reason))?;
+        Ok(Event::Change(change))
     }
 
     fn fill<'a>(
         &self,
-        mut change: Change<'a>,
+        change: &mut Change<'a>,
         key: Part<'a>,
         value: Part<'a>,
+        source: &Source,
         arena: &'a Arena,
-    ) -> Result<Change<'a>, String> {
-        let source = Value::from(value.payload.get("source"));
+    ) -> Result<(), String> {
         change.key =
             object(key.payload, "key")?.map(|columns| schema::convert_row(columns, key.schema, arena)).transpose()?;
-        if source.get("collection").is_some() {
+        if source.is_document {
             change.row_schema = RowSchema::Free;
-            mongo::fill(&mut change, value.payload, arena)?;
+            mongo::fill(change, value.payload, arena)?;
         } else {
             change.row_schema = if value.schema.is_null() { RowSchema::Undeclared } else { RowSchema::Declared };
             let row = |part| {
@@ -137,8 +141,8 @@ impl Decoder {
             };
             change.before = row("before")?;
             change.after = row("after")?;
-            if source.get("connector") == Some("sqlserver".into()) && change.op == Op::Update {
-                sql_server::restore_unchanged(&mut change, schema::of_field(value.schema, "before"), arena);
+            if matches!(source.connector, Some("sqlserver")) && change.op == Op::Update {
+                sql_server::restore_unchanged(change, schema::of_field(value.schema, "before"), arena);
             }
             change.after = change.after.map(|after| unavailable::fill(after, change.before, arena));
         }
@@ -150,22 +154,11 @@ impl Decoder {
         if change.op == Op::Delete && is_key_only {
             change.before = change.before.filter(|before| !before.is_empty()).or(change.key);
             change.old_row = OldRow::KeyOnly;
-        } else if source.get("connector") == Some("postgresql".into()) && !self.full_rows {
+        } else if matches!(source.connector, Some("postgresql")) && !self.full_rows {
             change.old_row = OldRow::MaybeBlanked;
         }
-        Ok(change)
+        Ok(())
     }
-}
-
-fn table_of(envelope: Object) -> Option<Table> {
-    let source = envelope.get("source")?;
-    let text = |name| source.get(name)?.as_text();
-    Some(Table {
-        server: text("name"),
-        db: text("db"),
-        schema: text("schema"),
-        name: text("table").or(text("collection"))?,
-    })
 }
 
 /// Whether an event with no `op` is a heartbeat, a schema change, or the start or end of a transaction.

@@ -14,12 +14,14 @@ const MAX_SCALE: u64 = 131_072;
 const FREE_ZEROS: usize = 40;
 
 /// The schema of a struct's field, or null.
+#[inline]
 pub(super) fn of_field<'a>(schema: Value<'a>, name: &str) -> Value<'a> {
     fields(schema).iter().copied().find(|field| field.get("field") == Some(name.into())).into()
 }
 
+#[inline]
 pub(super) fn convert_row<'a>(row: Object<'a>, schema: Value<'a>, arena: &'a Arena) -> Result<Object<'a>, String> {
-    convert_struct(row, schema, arena, &mut 0)
+    if schema.is_null() { Ok(row) } else { convert_struct(row, schema, arena, &mut 0) }
 }
 
 fn convert_struct<'a>(

@@ -2,6 +2,7 @@
 
 use jiter::Jiter;
 
+use super::source::Source;
 use crate::record::{Arena, Object, ParseError, Series, Value, parse_json};
 
 /// A key or a value, out of its wrapping.
@@ -12,7 +13,6 @@ pub(super) struct Part<'a> {
 }
 
 /// What is remembered of the last key and the last value, so that the next are parsed sooner.
-#[derive(Default)]
 pub struct Earlier<'a> {
     pub(super) key: EarlierPart<'a>,
     pub(super) value: EarlierPart<'a>,
@@ -25,11 +25,21 @@ pub(super) struct EarlierPart<'a> {
     payloads: Series<'a>,
 }
 
+impl Default for Earlier<'_> {
+    fn default() -> Self {
+        Earlier {
+            key: EarlierPart::default(),
+            value: EarlierPart { schema: None, payloads: Series::reading_only(Source::READ) },
+        }
+    }
+}
+
 impl<'a> Part<'a> {
+    #[inline]
     pub fn unwrap(value: Value<'a>) -> Part<'a> {
-        let is_pair = value.as_object().is_some_and(|object| object.len() == 2);
-        match (value.get("schema"), value.get("payload")) {
-            (Some(schema @ (Value::Object(_) | Value::Null)), Some(payload)) if is_pair => Part { payload, schema },
+        let pair = value.as_object().filter(|object| object.len() == 2);
+        match pair.and_then(|pair| pair.get("schema").zip(pair.get("payload"))) {
+            Some((schema @ (Value::Object(_) | Value::Null), payload)) => Part { payload, schema },
             _ => Part { payload: value, schema: Value::Null },
         }
     }

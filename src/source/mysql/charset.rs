@@ -29,7 +29,7 @@ impl Charset {
     pub fn decode<'b>(&self, bytes: &'b [u8]) -> Cow<'b, str> {
         match self {
             Charset::Binary | Charset::Utf8 => {
-                str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into)
+                simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into)
             }
             Charset::Utf16 { is_big_endian } => {
                 let unit = if *is_big_endian { u16::from_be_bytes } else { u16::from_le_bytes };

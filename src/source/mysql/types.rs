@@ -95,7 +95,7 @@ impl Type {
             Type::Address => {
                 text().parse::<std::net::IpAddr>().map_or_else(|_| text(), |address| address.to_string().into())
             }
-            _ => str::from_utf8(bytes).map_or_else(|_| text(), Into::into),
+            _ => simdutf8::basic::from_utf8(bytes).map_or_else(|_| text(), Into::into),
         }
     }
 

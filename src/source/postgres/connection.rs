@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, NoTls, SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage, SimpleQueryRow, SimpleQueryStream};
 
 use super::dialer::Dialer;
 use super::failure::Failure;
@@ -118,15 +118,24 @@ impl Connection {
     }
 
     /// Runs statements as one transaction, and hands over each row as text, which is how the log has it too.
-    pub(super) fn each_row(&self, sql: &str, mut take: impl FnMut(SimpleQueryRow)) -> Result<(), Failure> {
+    pub(super) fn each_row(&self, sql: &str, take: impl FnMut(SimpleQueryRow)) -> Result<(), Failure> {
         within(&self.runtime, SLOW_QUERY_TIMEOUT, async {
-            let mut messages = pin!(self.client.simple_query_raw(sql).await?);
-            while let Some(message) = messages.try_next().await? {
-                if let SimpleQueryMessage::Row(row) = message {
-                    take(row);
-                }
-            }
-            Ok(())
+            for_each_row(self.client.simple_query_raw(sql).await?, take).await
+        })
+    }
+
+    /// The same for many rows. `take` runs on the connection's thread, which spares a switch of threads every few rows.
+    pub(super) fn fold_rows<T: Send + 'static>(
+        &self,
+        sql: &str,
+        mut taken: T,
+        mut take: impl FnMut(&mut T, SimpleQueryRow) + Send + 'static,
+    ) -> Result<T, Failure> {
+        within(&self.runtime, SLOW_QUERY_TIMEOUT, async {
+            let messages = self.client.simple_query_raw(sql).await?;
+            let task =
+                tokio::spawn(async move { for_each_row(messages, |row| take(&mut taken, row)).await.map(|()| taken) });
+            task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
         })
     }
 
@@ -137,6 +146,16 @@ impl Connection {
     pub fn error(&self, reason: Reason, message: &str) -> PipelineError {
         PipelineError::new(reason, message).context(&self.login.label)
     }
+}
+
+async fn for_each_row(messages: SimpleQueryStream, mut take: impl FnMut(SimpleQueryRow)) -> Result<(), Failure> {
+    let mut messages = pin!(messages);
+    while let Some(message) = messages.try_next().await? {
+        if let SimpleQueryMessage::Row(row) = message {
+            take(row);
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn within<T>(

@@ -37,7 +37,7 @@ impl Encoding {
         arena: &'c Arena,
     ) -> Result<Cell<'c>, PipelineError> {
         let text = match self.always_converts() || self.name == "SQL_ASCII" || bytes.is_ascii() {
-            true => str::from_utf8(bytes).ok(),
+            true => simdutf8::basic::from_utf8(bytes).ok(),
             false => self.convert(bytes, connection)?.map(|text| &*arena.alloc_str(&text)),
         };
         Ok(text.map_or_else(|| Cell::Undecodable(arena.alloc_str(&hex::encode(bytes))), Cell::Text))

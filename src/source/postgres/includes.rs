@@ -4,7 +4,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::failure::Failure;
 use super::handle::Postgres;
-use super::reader::{IMPATIENCE, SAVEPOINT, cells, checked_rows, list, literals};
+use super::reader::{Frame, IMPATIENCE, SAVEPOINT, cells, list, literals};
 use crate::engine::ColumnPair;
 use crate::error::PipelineError;
 use crate::redis::SILENCE_TIMEOUT;
@@ -92,8 +92,9 @@ impl Includes<'_> {
         let (connection, table) = (&self.0.connection, self.0.table_of(&request.include.tracked)?);
         let sql =
             format!("{start}; SELECT {}; {}; {}", table.path_setting(), self.sql(request)?, table.unchanged_query());
-        Ok(match checked_rows(connection, &sql, |row| take(&cells(&row))) {
-            Ok(unchanged) => unchanged.map(drop).ok_or(QueryFailure::Busy),
+        let mut frame = Frame::default();
+        Ok(match connection.each_row(&sql, |row| frame.pass(row).iter().for_each(|row| take(&cells(row)))) {
+            Ok(()) => frame.checked().map(drop).ok_or(QueryFailure::Busy),
             Err(failure) if failure.is_lock_timeout() => Err(QueryFailure::Busy),
             Err(Failure::Refused { code, message }) if code.starts_with("22") => Err(QueryFailure::BadValue(message)),
             Err(Failure::Refused { code, message }) if !code.starts_with("57P") => Err(QueryFailure::Refused(message)),

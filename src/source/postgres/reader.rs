@@ -66,30 +66,43 @@ pub(super) fn cells(row: &SimpleQueryRow) -> Vec<Cell<'_>> {
     (0..row.len()).map(|index| row.get(index).map_or(Cell::Null, Cell::Text)).collect()
 }
 
-/// Runs statements whose first row and last row are not part of the result. Returns the first value of the first row,
-/// if that of the last one is true.
-pub(super) fn checked_rows(
-    connection: &Connection,
-    sql: &str,
-    mut take: impl FnMut(SimpleQueryRow),
-) -> Result<Option<String>, Failure> {
-    let (mut first, mut last) = (None, None);
-    connection.each_row(sql, |row| match first {
-        None => first = row.get(0).map(str::to_owned),
-        Some(_) => last.replace(row).into_iter().for_each(&mut take),
-    })?;
-    Ok(first.filter(|_| last.as_ref().and_then(|row| row.get(0)) == Some("t")))
+/// The first and the last row of a read's statements, which are not part of its result.
+#[derive(Default)]
+pub(super) struct Frame {
+    first: Option<String>,
+    last: Option<SimpleQueryRow>,
+}
+
+impl Frame {
+    /// Takes each row in turn, and gives those of the result.
+    pub fn pass(&mut self, row: SimpleQueryRow) -> Option<SimpleQueryRow> {
+        if self.first.is_some() {
+            return self.last.replace(row);
+        }
+        self.first = row.get(0).map(str::to_owned);
+        None
+    }
+
+    /// Returns the first value of the first row, if that of the last one is true.
+    pub fn checked(self) -> Option<String> {
+        self.first.filter(|_| self.last.as_ref().and_then(|row| row.get(0)) == Some("t"))
+    }
 }
 
 impl Reader<'_> {
     /// Runs `SELECT <fields><rest>`, where `rest` may start with more columns, and gives each row to `take`.
-    fn select<T: Default>(&self, fields: &[Field], rest: &str, take: impl Fn(&mut T, &[Cell])) -> Selected<T> {
-        let (names, mut taken) = (fields.iter().map(|field| &field.name), T::default());
-        match self.read(&format!("SELECT {}{rest}", list(names)), |row| take(&mut taken, &cells(&row))) {
+    fn select<T: Default + Send + 'static>(
+        &self,
+        fields: &[Field],
+        rest: &str,
+        take: impl Fn(&mut T, &[Cell]) + Clone + Send + 'static,
+    ) -> Selected<T> {
+        let (names, take_text) = (fields.iter().map(|field| &field.name), take.clone());
+        match self.read(&format!("SELECT {}{rest}", list(names)), move |taken, row| take_text(taken, &cells(&row))) {
             Err(failure) if failure.is_bad_text() && !self.encoding.always_converts() => {
                 self.select_bytes(fields, rest, take)
             }
-            read => Ok(self.outcome(read)?.map(|snapshot| (snapshot, taken))),
+            read => self.outcome(read),
         }
     }
 
@@ -104,13 +117,13 @@ impl Reader<'_> {
         };
         let query = format!("SELECT {}{rest}", fields.iter().map(in_hex).collect::<Vec<_>>().join(", "));
         // Decoding may ask the server, so it waits for the end. Those past this size would be dropped by any caller.
-        let (mut rows, mut bytes, mut taken) = (Vec::new(), 0, T::default());
-        let read = self.read(&query, |row| {
-            let is_kept = bytes <= 4 * FILL_BYTES;
-            bytes += bytes_of(&cells(&row));
+        let read = self.read(&query, |(rows, bytes): &mut (Vec<_>, usize), row| {
+            let is_kept = *bytes <= 4 * FILL_BYTES;
+            *bytes += bytes_of(&cells(&row));
             rows.extend(is_kept.then_some(row));
         });
-        for row in rows.iter().filter(|_| read.is_ok()) {
+        let (read, mut taken) = (self.outcome(read)?, T::default());
+        for row in read.iter().flat_map(|(_, (rows, _))| rows) {
             let (mut cells, arena) = (cells(row), Arena::new());
             for cell in cells.iter_mut().take(fields.len()) {
                 if let Cell::Text(hex) = cell
@@ -121,7 +134,7 @@ impl Reader<'_> {
             }
             take(&mut taken, &cells);
         }
-        Ok(self.outcome(read)?.map(|snapshot| (snapshot, taken)))
+        Ok(read.map(|(snapshot, _)| (snapshot, taken)))
     }
 
     fn origin(&self) -> String {
@@ -129,7 +142,11 @@ impl Reader<'_> {
     }
 
     /// Gives the text of the snapshot, unless the table has been rewritten since the catalog was read.
-    fn read(&self, query: &str, take: impl FnMut(SimpleQueryRow)) -> Result<Option<String>, Failure> {
+    fn read<T: Default + Send + 'static>(
+        &self,
+        query: &str,
+        take: impl Fn(&mut T, SimpleQueryRow) + Send + 'static,
+    ) -> Result<Option<(String, T)>, Failure> {
         let (path, stays_open) = (self.table.path_setting(), !self.tracked.includes.is_empty());
         let (begin, end) = if stays_open { ("BEGIN", SAVEPOINT) } else { ("SET TRANSACTION", "") };
         let sql = format!(
@@ -137,14 +154,17 @@ impl Reader<'_> {
             snapshot::QUERY,
             self.table.unchanged_query()
         );
-        let read = checked_rows(self.connection, &sql, take);
+        let read = self.connection.fold_rows(&sql, (Frame::default(), T::default()), move |(frame, taken), row| {
+            frame.pass(row).into_iter().for_each(|row| take(taken, row))
+        });
+        let read = read.map(|(frame, taken)| Some((frame.checked()?, taken)));
         if stays_open && matches!(read, Ok(None) | Err(Failure::Refused { .. })) {
             self.connection.execute("ROLLBACK", SILENCE_TIMEOUT)?;
         }
         read
     }
 
-    fn outcome(&self, read: Result<Option<String>, Failure>) -> Result<Result<Snapshot, ReadObstacle>, PipelineError> {
+    fn outcome<T>(&self, read: Result<Option<(String, T)>, Failure>) -> Selected<T> {
         match read {
             Err(failure) if failure.is_lock_timeout() => Ok(Err(ReadObstacle::Busy)),
             Err(Failure::Refused { code, message }) if !code.starts_with("57P") => {
@@ -152,7 +172,7 @@ impl Reader<'_> {
             }
             Err(failure) => Err(self.connection.error_of(failure)),
             Ok(None) => Ok(Err(ReadObstacle::Busy)),
-            Ok(Some(snapshot)) => Transactions(self.connection).read_snapshot(&snapshot).map(Ok),
+            Ok(Some((snapshot, taken))) => Ok(Ok((Transactions(self.connection).read_snapshot(&snapshot)?, taken))),
         }
     }
 
@@ -174,7 +194,7 @@ impl Reader<'_> {
         let (tracked, key) = (self.tracked, list(&self.table.unique_key));
         let within = match self.within(partitions) {
             Ok(within) => format!("{within} AND {}", condition.unwrap_or("true")),
-            Err(failure) => return Ok(Err(self.outcome(Err(failure))?.err().unwrap_or(ReadObstacle::Busy))),
+            Err(failure) => return Ok(Err(self.outcome::<()>(Err(failure))?.err().unwrap_or(ReadObstacle::Busy))),
         };
         if key.is_empty() {
             return self.read_pages(cursor, limit, &within);
@@ -267,10 +287,11 @@ impl Reader<'_> {
         let (names, ids) = (list(&tracked.id), Vec::from_iter(ids).join(", "));
         let test = if ids.is_empty() { "false".to_owned() } else { format!("({names}) IN ({ids})") };
         let rest = format!(", xmin FROM {} WHERE {test}", self.table.alone());
-        let read = self.select(&fields, &rest, |(found, bytes): &mut (HashMap<_, Rows>, usize), cells| {
+        let (selected, id) = (fields.clone(), tracked.id.clone());
+        let read = self.select(&fields, &rest, move |(found, bytes): &mut (HashMap<_, Rows>, usize), cells| {
             *bytes += bytes_of(cells);
             if found.is_empty() || *bytes <= FILL_BYTES {
-                found.entry(Tuple { fields: &fields, cells }.id(&tracked.id)).or_default().push(cells.iter().copied());
+                found.entry(Tuple { fields: &selected, cells }.id(&id)).or_default().push(cells.iter().copied());
             }
         })?;
         let Some((snapshot, (found, bytes))) = read.ok().filter(|(snapshot, _)| is_recent(snapshot)) else {
@@ -285,7 +306,7 @@ impl Reader<'_> {
             let tuple = Tuple { fields: &fields, cells: &cells };
             let lacking = tuple.pairs().filter(|(field, _)| lacks(row, &field.name));
             let converter = Converter { value_format: tracked.value_format, arena };
-            let values = check_size(tuple.bytes(), max_bytes).and_then(|()| object(lacking, converter));
+            let values = check_size(tuple.bytes(), max_bytes).and_then(|()| object(lacking, None, converter));
             let values = values.map_err(|fault| row.fault = Some(fault)).ok()?;
             row.change.after = Some(after.filter_map(arena, |name, value| values.get(name).or(Some(value))));
             let xmin = if let Some(Cell::Text(xmin)) = cells.last() { xmin.parse().unwrap_or(0) } else { 0 };

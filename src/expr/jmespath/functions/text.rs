@@ -52,7 +52,7 @@ pub const FUNCTIONS: &[Function] = &[
         usage: "lower(text)",
         about: "In lower case. Null gives null.",
         examples: &[("lower('ÅLAND')", r#""åland""#)],
-        body: |args| convert(args, str::to_lowercase),
+        body: |args| change_case(args, str::make_ascii_lowercase, str::to_lowercase),
         ..PLAIN
     },
     Function {
@@ -109,13 +109,20 @@ pub const FUNCTIONS: &[Function] = &[
         usage: "upper(text)",
         about: "In upper case. Null gives null.",
         examples: &[("upper('groß')", r#""GROSS""#)],
-        body: |args| convert(args, str::to_uppercase),
+        body: |args| change_case(args, str::make_ascii_uppercase, str::to_uppercase),
         ..PLAIN
     },
 ];
 
 fn convert<'a>(args: &mut Args<'a, '_>, change: fn(&str) -> String) -> Evaluated<'a> {
     args.text_or_null(0)?.map_or(Ok(Value::Null), |text| args.budget.text(&change(text)))
+}
+
+fn change_case<'a>(args: &mut Args<'a, '_>, of_ascii: fn(&mut str), of_any: fn(&str) -> String) -> Evaluated<'a> {
+    let Some(text) = args.text_or_null(0)?.filter(|text| text.is_ascii()) else { return convert(args, of_any) };
+    let copy = args.budget.copy(text)?;
+    of_ascii(copy);
+    Ok(Value::Text(copy))
 }
 
 fn capitalize(text: &str) -> String {
@@ -133,9 +140,18 @@ fn capitalize(text: &str) -> String {
 }
 
 fn concat<'a>(args: &mut Args<'a, '_>) -> Evaluated<'a> {
-    let mut joined = String::with_capacity(64);
-    args.array(0)?.iter().for_each(|&item| encode::push_python(item, &mut joined));
-    args.budget.text(&joined)
+    let (items, arena) = (args.array(0)?, args.budget.arena());
+    let spell = |item: &Value<'a>| match item {
+        Value::Text(_) | Value::Int(_) => encode::field_in(*item, arena),
+        _ => {
+            let mut text = String::new();
+            encode::push_python(*item, &mut text);
+            arena.alloc_str(&text)
+        }
+    };
+    let parts = arena.alloc_slice_fill_iter(items.iter().map(spell));
+    args.budget
+        .built_text(parts.iter().map(|part| part.len()).sum(), |text| parts.iter().for_each(|part| text.push_str(part)))
 }
 
 fn join<'a>(args: &mut Args<'a, '_>) -> Evaluated<'a> {
@@ -150,6 +166,9 @@ fn characters<'a>(args: &Args<'a, '_>, start: Option<i64>, stop: Option<i64>) ->
     let Some(text) = args.text_or_null(0)? else { return Ok(Value::Null) };
     let mut picked = slice_indices(text.chars().count(), start, stop, 1);
     let (count, first) = (picked.len(), picked.next().unwrap_or(0));
+    if text.is_ascii() {
+        return Ok(Value::Text(&text[first..first + count]));
+    }
     let byte = |index| text.char_indices().nth(index).map_or(text.len(), |(byte, _)| byte);
     Ok(Value::Text(&text[byte(first)..byte(first + count)]))
 }
@@ -162,7 +181,15 @@ fn replace<'a>(args: &mut Args<'a, '_>) -> Evaluated<'a> {
             if let [only] = old.as_bytes()
                 && text.len().saturating_mul(new.len()) < args.budget.context.max_bytes =>
         {
-            args.budget.text(&text.replace(char::from(*only), new))
+            let places = || text.bytes().enumerate().filter(|(_, byte)| byte == only).map(|(at, _)| at);
+            args.budget.built_text(text.len() + places().count() * new.len().saturating_sub(1), |out| {
+                let rest = places().fold(0, |start, at| {
+                    out.push_str(&text[start..at]);
+                    out.push_str(new);
+                    at + 1
+                });
+                out.push_str(&text[rest..]);
+            })
         }
         Some(text) if !old.is_empty() => {
             if new.len() > old.len() {

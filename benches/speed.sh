@@ -17,7 +17,7 @@ python3.11 -m venv "$TOOLS/bench"
 python3.11 -m venv "$TOOLS/pgsync"
 "$TOOLS/pgsync/bin/pip" install --quiet pgsync==7.3.0
 export PGSYNC_PYTHON=$TOOLS/pgsync/bin/python
-cargo build --locked --release
-
 built=${CARGO_TARGET_DIR:-target}
-RDI=$built/release/rdi "$TOOLS/bench/bin/python" -B benches/speed/main.py --chart "$built/performance.svg" --runs "${RUNS:-1}" ${1:+--only "$@"}
+scripts/image-files.sh release "$built/image"
+
+RDI=$built/image/usr/local/bin/rdi "$TOOLS/bench/bin/python" -B benches/speed/main.py --chart "$built/performance.svg" --runs "${RUNS:-1}" ${1:+--only "$@"}

@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use rdi_operator::source::fuzzing::{DECODERS, Decode};
+use rdi_operator::fuzzing::{DECODERS, Decode};
 
 static DECODE: LazyLock<Decode> = LazyLock::new(|| {
     let wanted = std::env::var("DECODER").expect("DECODER is set");

@@ -12,7 +12,7 @@ cp -p fuzz/Cargo.toml.in fuzz/Cargo.toml
 # So that the product's own versions are fuzzed.
 [[ fuzz/Cargo.lock -nt Cargo.lock ]] || cp Cargo.lock fuzz/
 
-for decoder in events binlog pgoutput values; do
+for decoder in events binlog pgoutput values replies collector; do
   corpus=fuzz/corpus/$decoder
   mkdir -p "$corpus"
   [[ ! -f fuzz/seeds/$decoder ]] || split -l 1 "fuzz/seeds/$decoder" "$corpus/seed-"

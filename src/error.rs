@@ -149,9 +149,9 @@ reasons! {
     StaleKeys: Pending, Transient,
         "A table was truncated or dropped, changes were missed, or a server lost data, and the table has not been read again since.",
         "Wait for the backfill. Under `backfill: manual` or `no_data`, run `rdi backfill`. If the warning stays, run \
-         `rdi verify --prune`.";
+         `rdi verify --prune`, or `rdi dismiss` for a source with a collector.";
     Drift: Pending, Transient, "The background check has found keys that differ from the database, and has not mended them all. As an Event, it also tells of those that it has.",
-        "Run `rdi verify` to list them, and `rdi verify --prune` to mend them.";
+        "Run `rdi verify` to see examples, and `rdi verify --prune` to mend them.";
     IndexEvicted: Pending, Transient, "The server that holds the row index or the refresh queue has evicted keys.",
         "Give the pipeline a separate `state` server with `maxmemory-policy noeviction`.";
     DataLost: Pending, Transient, "A Redis server lost data of an external source.",

@@ -12,6 +12,8 @@ pub mod engine;
 pub mod error;
 pub mod expr;
 mod failpoint;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod index;
 mod init;
 mod job_test;

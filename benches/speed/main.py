@@ -18,15 +18,23 @@ import verify
 from chart import chart
 from rig import Result, Usage
 
-PARTS: dict[str, tuple[Callable[[int], Iterator[Result]], int]] = {
+# It takes the number of rows and of runs.
+Part = Callable[[int, int], Iterator[Result]]
+
+
+def repeated(measure: Callable[[int], Iterator[Result]]) -> Part:
+    return lambda count, runs: chain.from_iterable(measure(count) for _ in range(runs))
+
+
+PARTS: dict[str, tuple[Part, int]] = {
     "baseline": (streams.against_baseline, 200_000),
-    "jobs": (streams.other_jobs, 200_000),
-    "cores": (streams.heavy_job, 100_000),
     "postgres": (postgres.one_table, 1_000_000),
     "mysql": (mysql.one_table, 1_000_000),
-    "tables": (postgres.many_tables, 500_000),
-    "large-stream": (streams.ten_times, 200_000),
-    "large-postgres": (postgres.ten_times, 1_000_000),
+    "jobs": (repeated(streams.other_jobs), 200_000),
+    "cores": (repeated(streams.heavy_job), 100_000),
+    "tables": (repeated(postgres.many_tables), 500_000),
+    "large-stream": (repeated(streams.ten_times), 200_000),
+    "large-postgres": (repeated(postgres.ten_times), 1_000_000),
 }
 FIGURES: dict[str, Callable[[], Iterator[tuple[str, float]]]] = {
     "network": lambda: network.report(300_000),
@@ -55,7 +63,7 @@ def median_usage(runs: list[Usage]) -> Usage:
     return Usage(*(statistics.median(figures) for figures in zip(*map(astuple, runs), strict=True)))
 
 
-def median(runs: tuple[Result, ...]) -> Result:
+def median(runs: list[Result]) -> Result:
     baselines = [run.baseline for run in runs if run.baseline]
     ours, floor = median_usage([run.ours for run in runs]), statistics.median(run.floor_seconds for run in runs)
     return Result(runs[0].name, runs[0].rows, ours, floor, median_usage(baselines) if baselines else None)
@@ -82,7 +90,10 @@ def main() -> None:
     print(HEADING, "|---|" + "---:|" * 6, sep="\n")
     results = []
     for measure, count in (part for name, part in PARTS.items() if name in args.only):
-        for result in map(median, zip(*(list(measure(count)) for _ in range(args.runs)), strict=True)):
+        by_name: dict[str, list[Result]] = {}
+        for result in measure(count, args.runs):
+            by_name.setdefault(result.name, []).append(result)
+        for result in map(median, by_name.values()):
             print(line(result), flush=True)
             results.append(result)
     if args.chart and "baseline" in args.only:

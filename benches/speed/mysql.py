@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from lag import CHANGES_PER_SECOND, CLIENTS, LOAD_SECONDS, lags
-from orders import POOL_SIZE, Json, compact, hset, job, pool, rows
-from rig import RDI, Result, free_port, measure, packed, run, running, succeeds, wait_until
-from trial import ROWS_PER_TRANSACTION, trial
+from orders import POOL_SIZE, Json, compact, job, pool
+from rig import RDI, Result, free_port, measure, run, running, succeeds, wait_until
+from trial import ROWS_PER_TRANSACTION, copy_orders, trial
 
 TYPES = {name: "bigint" if isinstance(value, int) else "text" for name, value in pool()[0].items()}
 
@@ -65,12 +65,9 @@ def mysql_server() -> Iterator[MySql]:
             yield server
 
 
-def one_table(count: int) -> Iterator[Result]:
-    with mysql_server() as database, trial(database, job()) as one:
-        with packed(hset(f"order:{row['id']}", row) for row in rows(count)) as writes:
-            one.expect(writes)
-        database.insert(count)
-        yield from one.both("", count)
+def one_table(count: int, runs: int) -> Iterator[Result]:
+    with mysql_server() as database:
+        yield from copy_orders(database, count, runs)
 
 
 def lag() -> Iterator[tuple[str, float]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from lag import CHANGES_PER_SECOND, CLIENTS, LOAD_SECONDS, lags
 from orders import POOL_SIZE, Json, compact, hset, job, pool, rows
 from rig import RDI, Result, free_port, measure, packed, run, running, succeeds, wait_until
-from trial import ROWS_PER_TRANSACTION, Trial, trial
+from trial import ROWS_PER_TRANSACTION, Trial, copy_orders, trial
 
 # The catalog is read in full once a minute.
 IDLE_SECONDS = 60
@@ -39,10 +39,10 @@ class Postgres:
             EXECUTE 'INSERT INTO ' || {table} || ' {rest}' USING n; COMMIT; END LOOP; END $$""")
 
     def read_log(self) -> float:
-        """How long `pg_recvlogical` takes for all that the pipeline's slot has."""
+        """How long `pg_recvlogical` takes for all that a pipeline's slot has."""
         # Vacuuming and checkpoints would otherwise run beside one of the measurements.
         self.sql("VACUUM ANALYZE; CHECKPOINT")
-        slot = self.sql("SELECT slot_name FROM pg_replication_slots")
+        slot = self.sql("SELECT slot_name FROM pg_replication_slots LIMIT 1")
         self.sql(f"SELECT pg_copy_logical_replication_slot('{slot}', 'floor')")
         options = ["-o", "proto_version=1", "-o", f"publication_names={slot}", "-f", "-", "--fsync-interval=0"]
         reader = ["pg_recvlogical", *self.login, "-d", "postgres", "-S", "floor"]
@@ -61,6 +61,7 @@ def postgres_server() -> Iterator[Postgres]:
     as_user = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
     server = Postgres(port := free_port())
     settings = ["--wal_level=logical", "--fsync=off", "--track_commit_timestamp=on", "--max_wal_size=4GB"]
+    settings += ["--max_replication_slots=100"]
     with tempfile.TemporaryDirectory() as folder:
         measure([*as_user, "initdb", "--no-sync", "--no-locale", "-E", "UTF8", "-A", "trust", "-U", "postgres", folder])
         command = [*as_user, "postgres", "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", "", *settings]
@@ -88,12 +89,10 @@ def table(name: str) -> str:
 MANY_TABLES = "".join(table(f"t{number}") for number in range(500))
 
 
-def one_table(count: int) -> Iterator[Result]:
-    with postgres_trial(table("orders"), job()) as one:
-        with packed(hset(f"order:{row['id']}", row) for row in rows(count)) as writes:
-            one.expect(writes)
-        one.database.insert(count)
-        yield from one.both("", count)
+def one_table(count: int, runs: int) -> Iterator[Result]:
+    with postgres_server() as database:
+        database.sql(table("orders"))
+        yield from copy_orders(database, count, runs)
 
 
 def many_tables(count: int) -> Iterator[Result]:

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -144,10 +145,11 @@ def redis_server(has_json: bool = False) -> Iterator[Redis]:
 def pipeline(
     source: Json, state: Redis, target: Redis, job: Json | None, settings: Json | None = None
 ) -> Iterator[str]:
-    """An RDI folder. With no job, the default one runs."""
+    """An RDI folder with an identity of its own. With no job, the default one runs."""
     config = {"sources": {"shop": source}, "state": state.section, "targets": {"target": target.section}}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.yaml").write_text(json.dumps({**config, "processors": settings or {}}))
+        whole = {"id": uuid.uuid4().hex[:8], **config, "processors": settings or {}}
+        Path(folder, "config.yaml").write_text(json.dumps(whole))
         if job:
             Path(folder, "jobs").mkdir()
             Path(folder, "jobs", "job0.yaml").write_text(json.dumps(job))

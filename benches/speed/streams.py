@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,22 +15,26 @@ HASH_ROUNDS = 30
 ROWS_PER_KEY = 50
 
 
-def against_baseline(count: int) -> Iterator[Result]:
+def against_baseline(count: int, runs: int) -> Iterator[Result]:
     with redis_server() as state, redis_server() as target, packed(map(event, rows(count))) as events:
         for name, compared in COMPARED_JOBS.items():
-            with pipeline(EXTERNAL, state, target, compared) as folder:
-                state.pipe(events)
-                baseline = measure([sys.executable, str(Path(__file__).with_name("baseline.py")), folder])
-                with packed(hset(key.decode(), fields) for key, fields in target.read_all("HGETALL")) as writes:
+            with pipeline(EXTERNAL, state, target, compared) as folder, ExitStack() as stack:
+                writes = None
+                for _ in range(runs):
+                    state.pipe(events)
+                    baseline = measure([sys.executable, str(Path(__file__).with_name("baseline.py")), folder])
+                    writes = writes or stack.enter_context(
+                        packed(hset(key.decode(), fields) for key, fields in target.read_all("HGETALL"))
+                    )
                     expected = target.take_digest()
                     floor = target.pipe(writes)
-                target.require(expected, name)
-                state.client.flushall()
-                state.pipe(events)
-                ours = drain(folder, state, count)
-                target.require(expected, name)
-                state.client.flushall()
-            yield Result(f"Stream, {name}", count, ours, floor, baseline)
+                    target.require(expected, name)
+                    state.client.flushall()
+                    state.pipe(events)
+                    ours = drain(folder, state, count)
+                    target.require(expected, name)
+                    state.client.flushall()
+                    yield Result(f"Stream, {name}", count, ours, floor, baseline)
 
 
 @dataclass

@@ -2,12 +2,12 @@
 
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from orders import Json
-from rig import RDI, Redis, Result, drain, measure, pipeline, redis_server, run
+from orders import Json, hset, job, rows
+from rig import RDI, Redis, Result, drain, measure, packed, pipeline, redis_server, run
 
 ROWS_PER_TRANSACTION = 100
 
@@ -17,6 +17,8 @@ class Database(Protocol):
 
     name: str
     source: Json
+
+    def insert(self, count: int) -> None: ...
 
     def read_log(self) -> float: ...
 
@@ -57,3 +59,13 @@ def trial(database: D, written: Json | None, settings: Json | None = None) -> It
     ):
         measure(run(folder, "--until-idle"))
         yield Trial(database, state, target, folder)
+
+
+def copy_orders(database: Database, count: int, runs: int) -> Iterator[Result]:
+    """Each run has a pipeline of its own, so that the rows are inserted only once."""
+    with ExitStack() as stack, packed(hset(f"order:{row['id']}", row) for row in rows(count)) as writes:
+        trials = [stack.enter_context(trial(database, job())) for _ in range(runs)]
+        database.insert(count)
+        for one in trials:
+            one.expect(writes)
+            yield from one.both("", count)

@@ -94,7 +94,7 @@ fn serve(mut socket: &TcpStream, password: &str, requests: &Sender<Request>) -> 
             if !is_trusted {
                 return socket.write_all(b"-NOAUTH\r\n");
             }
-            let command = match (name.as_slice(), &words[1..]) {
+            let command = match (name.as_slice(), words.get(1..).unwrap_or_default()) {
                 (b"XADD", [stream, _, fields @ ..]) => Some(Command::Append {
                     stream: String::from_utf8_lossy(stream).into_owned(),
                     fields: fields.to_vec(),

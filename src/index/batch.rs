@@ -118,7 +118,8 @@ impl<'b, 'a> IndexBatch<'b, 'a> {
                 &Extras { before, after, probes: &probes, precondition: Some(precondition) },
             )?
         } else {
-            self.writer.check_fences(fences).and_then(|()| precondition())?;
+            // No fence guards the index there, so nothing may wait between this check and its first step.
+            precondition().and_then(|()| self.writer.check_fences(fences))?;
             self.send(before)?;
             let committed = self.writer.commit(writes, fences, &Extras { probes: &probes, ..Extras::default() })?;
             self.send(after).map(|()| committed)?

@@ -34,7 +34,8 @@ const STALENESS: [(Counter, Reason, &str); 4] = [
         Counter::Missed,
         Reason::StaleKeys,
         "some changes were not followed, or a target has lost them, so keys may be out of date; a backfill resolves \
-         this, and where none starts by itself or the warning outlasts it, run `rdi verify --prune`",
+         this, and where none starts by itself or the warning outlasts it, run `rdi verify --prune`, or with a \
+         collector `rdi backfill` and `rdi dismiss`",
     ),
     (
         Counter::Truncated,
@@ -88,7 +89,9 @@ impl Situation<'_> {
             .or_else(|| {
                 unloaded(job, &streams).filter(|_| !streams.is_empty() || !self.holds(PipelineSpec::has_stream_source))
             });
-        let converges = !self.holds(PipelineSpec::has_external_source) && job.data["spec"]["backfill"] != "manual";
+        let has_only_tables = !streams.is_empty() && streams.iter().all(|stream| stream.table.is_some());
+        let converges = (has_only_tables || !self.holds(PipelineSpec::has_external_source))
+            && job.data["spec"]["backfill"] != "manual";
         let waiting = withheld.iter().filter_map(|stream| Some(stream.parked.clone()?.message));
         let of_tables = waiting.chain(streams.iter().flat_map(|stream| stream.warnings.clone()));
         let reshaped = validation.reshaped_generation.filter(|_| !converges).map(|generation| {

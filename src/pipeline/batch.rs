@@ -166,6 +166,10 @@ impl BatchProcessor {
     ) -> Result<Written, PipelineError> {
         let (mut refusals, mut written, started) =
             (BTreeMap::<usize, Vec<Rejection>>::new(), Written::default(), Instant::now());
+        // Workers that share a target lock its index, and the lock could run out during a wait for `state`.
+        if self.concurrency.has_other_sources || self.concurrency.has_other_replicas {
+            state.await_deferred()?;
+        }
         // A cascade finds a row only in its first target, and a chunk that fails half-way is not written again.
         let table = records.first().and_then(|record| record.row).map(|row| row.table);
         let first = table.filter(|table| table.has_unlogged_deletes).and_then(|table| table.first_target());

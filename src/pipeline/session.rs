@@ -5,6 +5,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::batch::{BatchProcessor, Delivery, Fencing, TargetConnector, Written};
 use super::config::Config;
@@ -28,6 +29,7 @@ pub(super) struct Session<'c> {
     pub tuning: Tuning,
     pub keys: Keys,
     pub state: StateStore,
+    state_round_trip: Duration,
     pub id: SessionId,
     pub processor: BatchProcessor,
     /// Targets that no job uses any more, and that may still have keys to remove.
@@ -68,6 +70,7 @@ impl<'c> Session<'c> {
             config,
             tuning,
             keys,
+            state_round_trip: state.measure_round_trip()?,
             state,
             id,
             processor,
@@ -188,6 +191,11 @@ impl<'c> Session<'c> {
 
     pub fn batch_size(&self) -> usize {
         self.context.batch_limit.lock().apply(self.tuning.batch_size)
+    }
+
+    pub fn batch_bytes(&self) -> usize {
+        let of_targets = self.processor.writers.iter().map(|writer| writer.round_trip);
+        self.tuning.batch_bytes(of_targets.fold(self.state_round_trip, Duration::max))
     }
 
     pub fn is_outdated(&mut self) -> bool {

@@ -5,7 +5,11 @@ use std::time::Duration;
 use crate::error::PipelineError;
 use crate::secrets::Secrets;
 use crate::sink::ReplicaWait;
+use crate::source::database::BATCH_BYTES;
 use crate::spec::{DlqOverflow, ErrorHandling, NumberSetting, Processors};
+
+/// A longer wait for each batch costs more than a small batch saves.
+const SHORT_ROUND_TRIP: Duration = Duration::from_micros(300);
 
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -61,11 +65,26 @@ impl Tuning {
             replica_wait: (given.wait_enabled == Some(true)).then_some(ReplicaWait { timeout_ms, is_required }),
         })
     }
+
+    /// Redis holds a transaction's commands until it runs them, and is quicker if they fit in the CPU's cache.
+    pub fn batch_bytes(&self, round_trip: Duration) -> usize {
+        if round_trip < SHORT_ROUND_TRIP && self.replica_wait.is_none() { BATCH_BYTES / 2 } else { BATCH_BYTES }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn batches_are_smaller_only_if_they_wait_for_little() {
+        let usual =
+            Tuning { batch_size: 1, max_dead_letters: 1, on_rejection: OnRejection::OnlyCount, replica_wait: None };
+        let waiting = Tuning { replica_wait: Some(ReplicaWait { timeout_ms: 1, is_required: true }), ..usual };
+        let (near, far) = (Duration::from_micros(100), Duration::from_millis(2));
+        let sizes = [usual.batch_bytes(near), usual.batch_bytes(far), waiting.batch_bytes(near)];
+        assert_eq!(sizes, [512 << 10, 1 << 20, 1 << 20]);
+    }
 
     #[test]
     fn a_timeout_shrinks_batches_and_quick_ones_grow_back() {

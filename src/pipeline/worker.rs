@@ -14,7 +14,7 @@ use crate::error::{PipelineError, Retry};
 
 /// How long one poll waits for a change. It bounds how late a signal or an edit is noticed, and not the lag.
 const POLL_WAIT: Duration = Duration::from_millis(250);
-/// How often an idle worker looks whether the others are idle too.
+/// Under `until_idle`, how often a worker looks whether it and the others are done.
 const IDLE_WAIT: Duration = Duration::from_millis(10);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -109,6 +109,7 @@ fn run_session(context: &WorkerContext, mut source: Box<dyn ChangeSource + '_>) 
 
 fn serve(context: &WorkerContext, source: &mut dyn ChangeSource) -> Result<Ending, PipelineError> {
     let (mut last_heartbeat, mut wait) = (Instant::now(), Duration::ZERO);
+    let usual_wait = if context.options.until_idle { IDLE_WAIT } else { POLL_WAIT };
     let ending = loop {
         if let Some(config) = context.take_new_config() {
             context.status.lock().warnings.clear();
@@ -118,7 +119,7 @@ fn serve(context: &WorkerContext, source: &mut dyn ChangeSource) -> Result<Endin
             (status.config, status.has_started) = (config, status.has_started && applied.is_ok());
             applied?;
         }
-        let polled = source.poll(std::mem::replace(&mut wait, POLL_WAIT))?;
+        let polled = source.poll(std::mem::replace(&mut wait, usual_wait))?;
         if polled != Polled::Claiming {
             context.report_flowing();
         }
@@ -137,7 +138,6 @@ fn serve(context: &WorkerContext, source: &mut dyn ChangeSource) -> Result<Endin
             if context.idle_workers.note_idle(&name, round) || name.is_none() {
                 break Ending::Drained { unfinished: source.unfinished() };
             }
-            wait = IDLE_WAIT;
         }
         if context.is_stopped() {
             break Ending::Stopped;

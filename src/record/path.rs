@@ -83,13 +83,15 @@ fn set<'a>(
     arena: &'a Arena,
 ) -> Result<Object<'a>, Value<'a>> {
     let Some((name, rest)) = names.split_first() else { return value.as_object().ok_or(value) };
-    let member = match (!rest.is_empty()).then(|| object.get(name)) {
-        None => value,
-        Some(None | Some(Value::Null)) => set(rest, Object::default(), value, arena)?.into(),
-        Some(Some(Value::Object(child))) => set(rest, child, value, arena)?.into(),
-        Some(Some(other)) => return Err(other),
+    if rest.is_empty() {
+        return Ok(object.with(name, value, arena));
+    }
+    let child = match object.get(name) {
+        None | Some(Value::Null) => Object::default(),
+        Some(Value::Object(child)) => child,
+        Some(other) => return Err(other),
     };
-    Ok(object.with(name, member, arena))
+    Ok(object.with(name, set(rest, child, value, arena)?.into(), arena))
 }
 
 fn remove<'a>(names: &'a [String], object: Object<'a>, arena: &'a Arena) -> Option<Object<'a>> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::{Cmd, FromRedisValue, ServerError, ToRedisArgs, Value};
 
@@ -77,6 +77,14 @@ impl Client {
 
     fn is_cluster(&self) -> bool {
         self.nodes.slots.is_some()
+    }
+
+    /// The shortest of a few, since any one may wait for a busy server.
+    pub fn measure_round_trip(&mut self) -> Result<Duration, Error> {
+        (0..3).try_fold(Duration::MAX, |shortest, _| {
+            let started = Instant::now();
+            self.ask(&redis::cmd("PING")).map(|_| shortest.min(started.elapsed()))
+        })
     }
 
     pub fn may_have_failed_over(&mut self) -> bool {

@@ -30,6 +30,8 @@ pub struct FencedWriter {
     pub name: String,
     /// The target's index among those of the pipeline.
     pub index: usize,
+    /// As measured when it connected.
+    pub round_trip: Duration,
     client: Client,
     spec: RedisConnection,
     replica_wait: Option<ReplicaWait>,
@@ -99,7 +101,8 @@ impl FencedWriter {
         let extra_timeout = Duration::from_millis(replica_wait.map_or(0, |wait| wait.timeout_ms.into()));
         let mut client = connect::redis(&format!("the target named {name}"), &spec, secrets, extra_timeout)?;
         let encoder = Encoder::with_limit(client.max_argument_bytes()?);
-        Ok(FencedWriter { name, index, client, spec, replica_wait, encoder, requests: Requests::default() })
+        let (round_trip, requests) = (client.measure_round_trip()?, Requests::default());
+        Ok(FencedWriter { name, index, round_trip, client, spec, replica_wait, encoder, requests })
     }
 
     /// For reading. Writes go through [`FencedWriter::commit`].
@@ -132,6 +135,10 @@ impl FencedWriter {
         token: &str,
         recorded: u64,
     ) -> Result<(Fence, Option<TargetDataLoss>), PipelineError> {
+        // A batch's writes follow its `MULTI` at once. Were that refused, they would run with no fence.
+        if !self.client.is_sharded() {
+            self.client.query_all::<()>(["MULTI", "DISCARD"].map(redis::cmd))?;
+        }
         let (fence, loss) = Fence::take(&mut self.client, key, token, recorded)?;
         let was_evicted =
             loss == Some(TargetDataLoss::Emptied) && Eviction::of(&mut self.client)? == Eviction::IsEvicting;
@@ -275,8 +282,9 @@ impl FencedWriter {
         extras: &Extras,
     ) -> Result<Attempt, PipelineError> {
         fences.iter_mut().try_for_each(|fence| fence.copy_to_primaries(&mut self.client))?;
+        extras.check_precondition()?;
         let mut checked = Instant::now();
-        fence::check(&mut self.client, fences).and_then(|()| extras.check_precondition())?;
+        fence::check(&mut self.client, fences)?;
         self.send_steps(&extras.before, fences, &mut checked)?;
         failpoint::reach("between-cluster-steps");
         extras.probes.iter().for_each(|key| self.requests.add(&Cmd::exists(key)));

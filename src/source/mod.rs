@@ -2,9 +2,7 @@
 
 pub mod database;
 pub mod debezium;
-#[cfg(any(test, fuzzing))]
-pub mod fuzzing;
-mod mysql;
+pub(crate) mod mysql;
 pub mod postgres;
 pub mod streams;
 

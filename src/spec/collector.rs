@@ -101,7 +101,7 @@ pub fn check_collected(source: &Source, kind: DatabaseType, path: &FieldPath, pr
     check_tables(source, kind, path, problems);
     let unused = [
         ("streams", source.streams.is_some()),
-        ("unmatched", source.unmatched.is_some()),
+        ("unmatched", source.unmatched.is_some() && source.has_managed_collector()),
         ("backfill_rows_per_second", source.backfill_rows_per_second.is_some()),
     ];
     for (field, _) in unused.into_iter().filter(|(_, is_given)| *is_given) {

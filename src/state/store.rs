@@ -34,6 +34,10 @@ impl StateStore {
         Ok(StateStore { client, spec, keys: Keys::of(pipeline) })
     }
 
+    pub fn measure_round_trip(&mut self) -> Result<std::time::Duration, PipelineError> {
+        Ok(self.client.measure_round_trip()?)
+    }
+
     pub fn is_outdated(&mut self, secrets: &Secrets) -> bool {
         connect::is_outdated(&mut self.client, &self.spec, secrets)
     }

@@ -14,6 +14,7 @@ suite!(POSTGRES;
     a_chunk_is_void_after_a_truncate,
     a_batch_that_is_overtaken_by_another_processor_is_not_written,
     a_crash_between_write_and_checkpoint_repeats_no_append,
+    no_batch_follows_one_whose_checkpoint_is_refused,
     a_crash_in_a_first_load_repeats_no_append,
     a_claim_that_is_overtaken_before_its_fences_loses_nothing,
     a_command_ends_although_its_own_processor_is_overtaken,
@@ -21,7 +22,7 @@ suite!(POSTGRES;
     a_document_that_only_verify_has_seen_is_no_drift,
     a_batch_on_a_cluster_stops_once_it_is_overtaken,
     a_second_loss_during_a_clusters_recovery_is_noticed,
-a_crash_in_a_cascade_loses_no_grandchild,
+    a_crash_in_a_cascade_loses_no_grandchild,
     a_crash_after_a_replacement_loses_no_grandchild,
     a_cascade_reaches_a_chunk_that_only_one_target_has_had,
     a_filtered_row_with_the_id_of_one_that_a_cascade_has_deleted_clears_each_target,
@@ -94,6 +95,23 @@ fn a_crash_between_write_and_checkpoint_repeats_no_append() {
     change(&database, 60..80);
     folder.drain().expect(0);
     assert_ledger(&redis, "t", 80);
+}
+
+fn no_batch_follows_one_whose_checkpoint_is_refused() {
+    let (database, redis, points) = (Postgres::start(), Redis::start(), Failpoints::new());
+    database.sql("CREATE TABLE t (id int PRIMARY KEY, n int)");
+    let folder = database.folder(&redis, &json!({"processors": {"read_batch_size": 10}}), &[ledger_job("t")]);
+    folder.drain().expect(0);
+    change(&database, 0..60);
+    let processor = points.hold_at("after-write", || points.start(folder.command("run", &[])));
+    let written = redis.length("log:t");
+    redis.run(&["HSET", &redis.names("rdi:v1:{*}:source:*")[0], "token", "another"]);
+    points.hold_at("before-fences", || points.release("after-write"));
+    assert_eq!(redis.length("log:t"), written);
+    assert!(processor.log().contains("another processor has taken over"));
+    drop(processor);
+    folder.drain().expect(0);
+    assert_ledger(&redis, "t", 60);
 }
 
 fn a_crash_in_a_first_load_repeats_no_append() {

@@ -13,6 +13,7 @@ suite!(REDIS;
     a_state_server_that_restarts_is_waited_for,
     a_state_server_that_evicts_is_refused,
     state_may_be_on_a_json_target,
+    nothing_is_written_without_a_transaction,
     a_lookup_waits_for_its_server,
     references_are_filled_in_and_read_again,
     tls_with_a_client_certificate,
@@ -132,6 +133,18 @@ fn state_may_be_on_a_json_target() {
         (redis.keyspace(), redis.backlog(), redis.dead_letters().len()),
         (json!({"t:id:1": {"json": {"id": 1}}}), 0, 1)
     );
+}
+
+fn nothing_is_written_without_a_transaction() {
+    let (state, target) = (Redis::start(), Redis::start());
+    target.run(&["ACL", "SETUSER", "default", "-multi"]);
+    let folder = Folder::new(&state, &target, &json!({}), &[yaml("{source: {table: t}}")]);
+    send(&state, [json!({"c": {"id": 1}})]);
+    let processor = folder.start(&[]);
+    assert_has(&processor.wait_for_error("AuthFailed").to_lowercase(), "multi");
+    assert_eq!(target.keyspace(), json!({}));
+    target.run(&["ACL", "SETUSER", "default", "+multi"]);
+    target.wait_for_content("t:id:1", &json!({"hash": {"id": "1"}}));
 }
 
 fn a_lookup_waits_for_its_server() {

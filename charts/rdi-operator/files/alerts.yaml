@@ -18,7 +18,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "No data flows in the pipeline {{ $labels.namespace }}/{{ $labels.pipeline }}: {{ $labels.reason }}"
+          summary: "A source of the pipeline {{ $labels.namespace }}/{{ $labels.pipeline }} is held up: {{ $labels.reason }}"
       - alert: RdiLagging
         expr: max by (namespace, pipeline, rdi_job) (rdi_lag_seconds) > 60
         for: 5m

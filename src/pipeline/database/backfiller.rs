@@ -22,6 +22,8 @@ use crate::tables::checkpoint::SavedTables;
 
 /// How long to wait before looking again whether a commit is visible, or a transaction has ended.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// If reads take longer, they are the bottleneck, and each should bring as much as it may.
+const QUICK_READ: Duration = Duration::from_millis(6);
 /// How long a first load waits for open transactions, before it goes ahead and reads the table again after them.
 const TRANSACTION_WAIT: Duration = Duration::from_secs(2);
 
@@ -42,6 +44,8 @@ struct Request {
     cursor: Option<Cursor>,
     partitions: BTreeSet<u32>,
     limit: usize,
+    /// What suits the targets.
+    batch_bytes: usize,
 }
 
 struct Response {
@@ -51,7 +55,7 @@ struct Response {
 
 impl Request {
     fn send(&self, database: &dyn Database) -> Response {
-        let Request { tracked, cursor, partitions, limit } = self;
+        let Request { tracked, cursor, partitions, limit, .. } = self;
         let (request, started) = (
             ChunkRequest { tracked, cursor: cursor.as_ref(), partitions, condition: None, limit: *limit },
             Instant::now(),
@@ -183,8 +187,6 @@ impl Backfiller {
             let saved = batch.checkpointer.checkpoint.tables.edit_or_add(&table.name);
             tracing::info!(table = table.name, rows = saved.state.pass().map(|pass| pass.rows), "read the table");
             saved.finish_pass();
-        }
-        if is_last {
             resolve_warnings(batch.commit()?, table)?;
         } else {
             batch.defer_commit()?;
@@ -293,6 +295,7 @@ impl Backfiller {
             cursor: pass.cursor.clone(),
             partitions: pass.partitions.clone(),
             limit,
+            batch_bytes: session.batch_bytes(),
         }))
     }
 
@@ -306,7 +309,9 @@ impl Backfiller {
         match undecided(&request.tracked, log).map_or(read?, Err) {
             Err(obstacle) => self.note_failure(&request.tracked, &obstacle, took),
             Ok(chunk) => {
-                self.scheduler.note_chunk(request.tracked.reader, chunk.fitting_rows());
+                let rows =
+                    if took < QUICK_READ { chunk.rows_within(request.batch_bytes) } else { chunk.fitting_rows() };
+                self.scheduler.note_chunk(request.tracked.reader, rows);
                 if log.as_mut().is_none_or(|log| log.is_seen_by(&chunk.snapshot)) {
                     self.pause(self.pace.pause_after(chunk.row_count()));
                     self.held = Some(Held::new(&request.tracked, chunk));

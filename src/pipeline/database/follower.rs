@@ -73,10 +73,8 @@ impl<'f> LogFollower<'f, '_> {
         [even, odd]: &mut [Arena; 2],
     ) -> Result<CatalogNews, PipelineError> {
         even.reset();
-        let (mut batch, until) = (
-            (read(log, self.tables, self.checkpointer.session.batch_size(), wait, even)?, None),
-            Instant::now() + BACKLOG_TURN,
-        );
+        let mut batch = (read(log, self.tables, self.limits(), wait, even)?, None);
+        let until = Instant::now() + BACKLOG_TURN;
         loop {
             let next = match self.write_and_read_on(log, batch, odd, until)? {
                 ControlFlow::Continue(next) => next,
@@ -87,6 +85,11 @@ impl<'f> LogFollower<'f, '_> {
                 ControlFlow::Break(news) => return Ok(news),
             };
         }
+    }
+
+    /// The most changes and bytes of a batch.
+    fn limits(&self) -> (usize, usize) {
+        (self.checkpointer.session.batch_size(), self.checkpointer.session.batch_bytes())
     }
 
     /// In a backlog, another thread decodes and transforms the next batch meanwhile, unless something else needs the log.
@@ -102,7 +105,7 @@ impl<'f> LogFollower<'f, '_> {
     {
         // Nothing is saved before the batch has been written.
         log.record(&mut self.checkpointer.checkpoint.log);
-        let (tables, batch_size) = (self.tables, self.checkpointer.session.batch_size());
+        let (tables, limits @ (batch_size, _)) = (self.tables, self.limits());
         let reads_on = batch.change_count() >= LEAST_ROWS.min(batch_size)
             && batch.behind_since.is_some()
             && batch.catalog_change.is_none()
@@ -117,9 +120,10 @@ impl<'f> LogFollower<'f, '_> {
         }
         next.reset();
         let read_next = move |is_writing: &dyn Fn() -> bool| {
+            // Moved into the closure's body, so that the batch can borrow it for longer than the call.
             let moved = next;
             let arena = &*moved;
-            let batch = read(log, tables, batch_size, Duration::ZERO, arena)?;
+            let batch = read(log, tables, limits, Duration::ZERO, arena)?;
             let outcomes = is_writing().then(|| transform_ahead(&batch.rows, tables, &tables.engine, arena));
             Ok((batch, outcomes.flatten()))
         };
@@ -199,7 +203,7 @@ impl<'f> LogFollower<'f, '_> {
 fn read<'a>(
     log: &mut dyn Log,
     tables: &Tables,
-    batch_size: usize,
+    (batch_size, batch_bytes): (usize, usize),
     wait: Duration,
     arena: &'a Arena,
 ) -> Result<LogBatch<'a>, PipelineError> {
@@ -207,6 +211,7 @@ fn read<'a>(
         &Wanted {
             readers: &|table| tables.readers(table),
             batch_size,
+            batch_bytes,
             max_event_bytes: tables.engine.settings.max_event_bytes(),
         },
         wait,

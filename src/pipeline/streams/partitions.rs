@@ -7,12 +7,12 @@ use crate::error::PipelineError;
 use crate::pipeline::config::Share;
 use crate::pipeline::session::Fences;
 use crate::record::Position;
+use crate::source::database::BATCH_BYTES;
 use crate::source::streams::StreamRead;
 use crate::state::Serials;
 
-/// A read asks for entries by number, so their size is guessed from the last ones.
-const BATCH_BYTES: usize = 1 << 20;
-/// When that guess was wrong, the entries past this are dropped, and read again.
+/// A read asks for entries by number, so their size is guessed from the last ones. When that guess was wrong, the entries
+/// past this are dropped, and read again.
 pub(super) const MAX_BATCH_BYTES: usize = 4 * BATCH_BYTES;
 const LEAST_WINDOW: usize = 16;
 
@@ -125,7 +125,7 @@ impl Partitions {
     }
 
     /// Busy streams take turns, as many as fill a batch. Each is read from its start, or after its entry in `ends`.
-    pub fn schedule(&mut self, batch_size: usize, ends: &HashMap<String, Position>) -> Schedule {
+    pub fn schedule(&mut self, batch_size: usize, batch_bytes: usize, ends: &HashMap<String, Position>) -> Schedule {
         let wanted = |stream: &String, partition: &Partition, count| {
             let start = partition.passed_over.as_ref().map(|passed| passed.through);
             let after = ends.get(stream).copied().or(start).unwrap_or_default();
@@ -139,10 +139,10 @@ impl Partitions {
         let (mut entries, mut bytes) = (0, 0);
         let mut schedule = Schedule { busy: Vec::new(), quiet: Vec::new() };
         for (stream, partition) in busy {
-            if entries >= batch_size || bytes >= BATCH_BYTES {
+            if entries >= batch_size || bytes >= batch_bytes {
                 break;
             }
-            let count = partition.window.min(batch_size);
+            let count = partition.window.min(batch_size).min(batch_bytes / partition.entry_bytes.max(1)).max(1);
             (entries, bytes) = (entries + count, bytes + count * partition.entry_bytes);
             partition.start_turn(self.turn);
             schedule.busy.push(wanted(stream, partition, count));
@@ -187,7 +187,7 @@ impl Partition {
     pub fn note_read(&mut self, first: Position, count: usize, bytes: usize) {
         self.head = Some(first);
         (self.entry_bytes, self.read_bytes) = (bytes / count.max(1), bytes);
-        self.window = (count * 2).max(LEAST_WINDOW).min(BATCH_BYTES / self.entry_bytes.max(1)).max(1);
+        self.window = (count * 2).max(LEAST_WINDOW);
     }
 
     /// Only so many entries could be dealt with at once.
@@ -231,7 +231,8 @@ mod tests {
         let mut served = Vec::new();
         for _ in 0..4 {
             partitions.by_stream.values_mut().for_each(|partition| partition.note_read(Position::default(), 100, 100));
-            served.extend(partitions.schedule(200, &HashMap::new()).busy.into_iter().map(|one| one.stream));
+            served
+                .extend(partitions.schedule(200, BATCH_BYTES, &HashMap::new()).busy.into_iter().map(|one| one.stream));
         }
         assert_eq!(served, ["s0", "s1", "s2", "s0"]);
     }
@@ -242,6 +243,6 @@ mod tests {
         partitions.by_stream.values_mut().for_each(|partition| partition.note_read(Position::default(), 1, 16 << 20));
         let first = StreamRead { stream: "s0".to_owned(), source: 0, after: Position::default(), count: 1 };
         assert!(partitions.any_huge());
-        assert_eq!(partitions.schedule(2000, &HashMap::new()).busy, [first]);
+        assert_eq!(partitions.schedule(2000, BATCH_BYTES, &HashMap::new()).busy, [first]);
     }
 }

@@ -244,8 +244,8 @@ impl StreamSource<'_> {
         [even, odd, scratch]: &mut [Arena; 3],
     ) -> Result<Polled, PipelineError> {
         even.reset();
-        let wait = Some(wait)
-            .filter(|wait| !wait.is_zero() && self.streams.has_found_all() && !self.streams.partitions.any_busy());
+        let is_quiet = self.was_last_read_empty && self.streams.has_found_all() && !self.streams.partitions.any_busy();
+        let wait = Some(wait).filter(|wait| is_quiet && !wait.is_zero());
         let (mut batches, until) = (self.read(engine, wait, even)?, Instant::now() + BACKLOG_TURN);
         self.was_last_read_empty = batches.is_empty();
         let polled =
@@ -364,7 +364,7 @@ impl StreamSource<'_> {
             found.into_iter().for_each(|stream| partitions.add(stream, source, String::new()));
         }
         Ok(Intake {
-            schedule: partitions.schedule(self.session.batch_size(), ends),
+            schedule: partitions.schedule(self.session.batch_size(), self.session.batch_bytes(), ends),
             decoders: decoders.clone(),
             engine,
         })

@@ -97,9 +97,13 @@ impl Chunk {
 
     /// How many rows like these fill a chunk.
     pub fn fitting_rows(&self) -> usize {
+        self.rows_within(CHUNK_BYTES)
+    }
+
+    pub fn rows_within(&self, bytes: usize) -> usize {
         // The next row may be too large, or fail.
         let most = if self.rows.is_cut() || self.documents.has_fault() { 2 * self.row_count() } else { usize::MAX };
-        (CHUNK_BYTES * self.row_count().max(1) / self.bytes().max(1)).clamp(1, most)
+        (bytes * self.row_count().max(1) / self.bytes().max(1)).clamp(1, most)
     }
 
     /// `tracked` must be what the chunk was read by.

@@ -11,7 +11,7 @@ use crate::record::{Arena, Change, Position, Value};
 /// Values that were left out of the log are read up to this size at once.
 pub const FILL_BYTES: usize = 8 << 20;
 /// A larger batch falls out of the processor's cache, and out of Redis's.
-const BATCH_BYTES: usize = 1 << 20;
+pub const BATCH_BYTES: usize = 1 << 20;
 
 /// One changed row of a tracked table.
 #[derive(Clone)]
@@ -106,13 +106,14 @@ impl LogBatch<'_> {
 pub struct Wanted<'w> {
     pub readers: &'w dyn Fn(TableId) -> &'w [Arc<Tracked>],
     pub batch_size: usize,
+    pub batch_bytes: usize,
     pub max_event_bytes: usize,
 }
 
 impl Wanted<'_> {
     /// `bytes` of the log have been read for the batch.
     pub fn has_room(&self, batch: &LogBatch, bytes: usize) -> bool {
-        batch.change_count() < self.batch_size && bytes < BATCH_BYTES && batch.catalog_change.is_none()
+        batch.change_count() < self.batch_size && bytes < self.batch_bytes && batch.catalog_change.is_none()
     }
 }
 

@@ -32,8 +32,8 @@ pub use faults::{Fault, Faults};
 pub use ids::{ReaderId, RowId, TableId};
 pub use include_query::{IncludeQuery, IncludeRequest, QueryFailure};
 pub use log::{
-    Captured, Discontinuity, FILL_BYTES, Invalidation, Log, LogBatch, LogCheckpointer, LogPosition, RowVersion,
-    SchemaChange, Truncate, Wanted,
+    BATCH_BYTES, Captured, Discontinuity, FILL_BYTES, Invalidation, Log, LogBatch, LogCheckpointer, LogPosition,
+    RowVersion, SchemaChange, Truncate, Wanted,
 };
 pub use login::{Login, TlsMode};
 pub use progress::{BinlogCheckpoint, LogCheckpoint, Origin};

@@ -2,7 +2,9 @@
 
 use crate::record::{Object, PartlyRead, Table};
 
-#[derive(Default)]
+/// The other members tell of the log, and differ from one event to the next.
+const MEMBERS: [&str; 6] = ["connector", "name", "db", "schema", "table", "collection"];
+
 pub(super) struct Source<'a> {
     pub connector: Option<&'a str>,
     pub is_document: bool,
@@ -14,24 +16,18 @@ pub(super) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// The members that [`Source::of`] reads. The others tell of the log, and differ from one event to the next.
-    pub const READ: PartlyRead =
-        PartlyRead { name: "source", members: &["connector", "name", "db", "schema", "table", "collection"] };
+    pub const READ: PartlyRead = PartlyRead { name: "source", members: &MEMBERS };
 
     pub fn of(envelope: Object<'a>) -> Source<'a> {
-        let mut source = Source::default();
+        let mut found = [None; MEMBERS.len()];
         for (name, value) in envelope.get("source").and_then(|source| source.as_object()).unwrap_or_default().iter() {
-            match name {
-                "connector" => source.connector = value.as_text(),
-                "name" => source.server = value.as_text(),
-                "db" => source.db = value.as_text(),
-                "schema" => source.schema = value.as_text(),
-                "table" => source.table = value.as_text(),
-                "collection" => (source.collection, source.is_document) = (value.as_text(), true),
-                _ => {}
+            if let Some(index) = MEMBERS.iter().position(|member| *member == name) {
+                found[index] = Some(value);
             }
         }
-        source
+        let [connector, server, db, schema, table, collection] = found.map(|value| value?.as_text());
+        let [.., is_document] = found.map(|value| value.is_some());
+        Source { connector, is_document, server, db, schema, table, collection }
     }
 
     pub fn table(&self) -> Option<Table<'a>> {

@@ -41,7 +41,7 @@ use checks::ServerChecks;
 pub use handle::MySql;
 use includes::Includes;
 #[cfg(any(test, fuzzing))]
-pub(super) use tuples::fuzz;
+pub use tuples::fuzz;
 use visibility::VisibilityProbe;
 
 use super::database::{

@@ -50,6 +50,17 @@ pub(super) fn asks_for_status(message: &[u8]) -> bool {
     message.get(HEADER_BYTES) == Some(&b'k') && message.last() == Some(&1)
 }
 
+/// The input is tried as a message of the stream, and as one of pgoutput.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(input: &[u8]) {
+    use crate::source::database::Cell;
+    let inner =
+        if let Some(Event::Data(data)) = Event::parse(Bytes::copy_from_slice(input)) { data } else { Bytes::new() };
+    for message in [input, &inner] {
+        super::pgoutput::parse(message, &mut |bytes| str::from_utf8(bytes).ok().map(Cell::Text));
+    }
+}
+
 /// Tells the server that the log up to `confirmed` is written, flushed and applied.
 pub(super) fn status_update(confirmed: u64, wants_reply: bool) -> Vec<u8> {
     let (place, no_time) = (confirmed.to_be_bytes(), [0; 8]);

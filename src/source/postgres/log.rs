@@ -21,7 +21,8 @@ use crate::error::{PipelineError, Reason};
 use crate::record::Arena;
 use crate::redis::SILENCE_TIMEOUT;
 use crate::source::database::{
-    Captured, Database, Log, LogBatch, LogCheckpoint, LogCheckpointer, LogPosition, Snapshot, TableId, Tracked, Wanted,
+    BATCH_BYTES, Captured, Database, Log, LogBatch, LogCheckpoint, LogCheckpointer, LogPosition, Snapshot, TableId,
+    Tracked, Wanted,
 };
 
 /// A server that is silent for this long is busy, or cut off.
@@ -151,7 +152,8 @@ impl Wal {
     ) -> Result<(LogBatch<'a>, bool), PipelineError> {
         let reader = [Arc::new(tracked.clone())];
         let only = |table| if table == tracked.table.id { reader.as_slice() } else { &[] };
-        let wanted = Wanted { readers: &only, batch_size: usize::MAX, max_event_bytes: usize::MAX };
+        let wanted =
+            Wanted { readers: &only, batch_size: usize::MAX, batch_bytes: BATCH_BYTES, max_event_bytes: usize::MAX };
         let (mut batch, mut bytes, started) = (LogBatch::default(), 0, Instant::now());
         for index in 0.. {
             if index == self.ahead.len() {

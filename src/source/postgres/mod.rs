@@ -16,7 +16,7 @@ mod includes;
 mod kinds;
 mod later;
 mod log;
-pub(super) mod pgoutput;
+mod pgoutput;
 mod prefetch;
 mod publication;
 mod publish;
@@ -34,6 +34,8 @@ use attach::Attacher;
 use catalog::Catalog;
 pub use collected::{CollectedPostgres, CollectedTable, lsn_of};
 use describe::Describer;
+#[cfg(any(test, fuzzing))]
+pub use event::fuzz;
 pub use handle::Postgres;
 use includes::Includes;
 use postgres_protocol::escape::{escape_identifier, escape_literal};

@@ -5,7 +5,7 @@ use bytes::Buf;
 use crate::source::database::{Cell, OldTuple};
 
 #[derive(Debug, PartialEq)]
-pub(in crate::source) enum Message<'m> {
+pub(super) enum Message<'m> {
     Relation(Relation),
     /// An insert has no old row, and a delete no new one.
     Row {
@@ -21,13 +21,13 @@ pub(in crate::source) enum Message<'m> {
 
 /// A table's columns, as they were when the rows that follow were written.
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::source) struct Relation {
+pub(super) struct Relation {
     pub oid: u32,
     pub columns: Vec<RelationColumn>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::source) struct RelationColumn {
+pub(super) struct RelationColumn {
     pub is_identity: bool,
     pub name: String,
     pub type_oid: u32,
@@ -35,7 +35,7 @@ pub(in crate::source) struct RelationColumn {
 }
 
 /// `decode` makes a cell of a value's bytes.
-pub(in crate::source) fn parse<'m>(
+pub(super) fn parse<'m>(
     mut bytes: &'m [u8],
     decode: &mut impl FnMut(&'m [u8]) -> Option<Cell<'m>>,
 ) -> Option<Message<'m>> {

@@ -49,7 +49,7 @@ impl<'a> Collector<'a> {
     }
 
     /// Reads the reply to XREVRANGE.
-    pub(super) fn read_range(&mut self, input: &mut Replies<impl BufRead>) -> Result<Vec<Entry<'a>>, Error> {
+    pub(crate) fn read_range(&mut self, input: &mut Replies<impl BufRead>) -> Result<Vec<Entry<'a>>, Error> {
         let count = list(input)?;
         Ok(self.entries(input, count)?.0)
     }

@@ -32,7 +32,8 @@ impl<'c> StreamReader<'c> {
         let mut tags: Vec<_> = globs.map(|glob| hash_tag(glob.split(['*', '?', '[']).next()?.as_bytes())).collect();
         tags.dedup();
         if self.client.is_sharded() && !matches!(tags[..], [] | [Some(_)]) {
-            let message = "it is sharded, so `streams` must have one hash tag in all sources, as in data:{rdi}:*";
+            let message = "it is sharded, so `streams` must have one hash tag in all sources, as in data:{rdi}:*; beside a \
+                           collector, that tag must be the pipeline's identity";
             return Err(PipelineError::new(Reason::BadSetting, message).context(self.client.label()));
         }
         // Managed servers often forbid CONFIG, and still tell the policy here.

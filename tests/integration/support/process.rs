@@ -28,7 +28,7 @@ impl Finished {
 }
 
 pub fn rdi(args: &[&str]) -> Command {
-    program(env!("CARGO_BIN_EXE_rdi"), args)
+    program(&std::env::var("RDI_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rdi").to_owned()), args)
 }
 
 pub fn program(name: &str, args: &[&str]) -> Command {

@@ -1,16 +1,30 @@
 //! What `make fuzz` runs. Whatever the input, a decoder must end, and its values must encode as valid JSON.
 
-use super::database::{Cell, Converter, Kind};
-use super::debezium::{Decoder, Event};
+use std::io::{BufRead, BufReader};
+
+use crate::collector::entry::{SnapshotRow, Sweep};
+use crate::collector::log::LogSummary;
+use crate::collector::news::{Progress, SchemaChange};
 use crate::record::{Arena, DEFAULT_MAX_EVENT_BYTES, ParseError, Position, Value, encode, parse_json};
+use crate::redis::resp::Replies;
+use crate::source::database::{Converter, Kind};
+use crate::source::debezium::{Decoder, Earlier, Event};
+use crate::source::streams::Collector;
+use crate::source::{mysql, postgres};
 use crate::spec::{Binary, ValueFormat};
 
 pub type Decode = fn(&[u8]);
 
-pub const DECODERS: [(&str, Decode); 4] =
-    [("events", events), ("binlog", super::mysql::fuzz), ("pgoutput", pgoutput), ("values", values)];
+pub const DECODERS: [(&str, Decode); 6] = [
+    ("events", events),
+    ("binlog", mysql::fuzz),
+    ("pgoutput", postgres::fuzz),
+    ("values", values),
+    ("replies", replies),
+    ("collector", collector),
+];
 
-/// The input is tried as an entry's value, and as `{key, value}`.
+/// The input is tried as an entry's value, as `{key, value}`, and as several values with tabs between them.
 fn events(input: &[u8]) {
     let (arena, at) = (Arena::new(), Position::default());
     let decoder = Decoder { max_event_bytes: DEFAULT_MAX_EVENT_BYTES, full_rows: false, full_documents: false };
@@ -24,6 +38,11 @@ fn events(input: &[u8]) {
     for json in [&input[..half], &input[half..], input, input] {
         assert_eq!(series.parse(json, 0, &arena).ok(), parse_json(json, &arena).ok());
     }
+    let mut earlier = Earlier::default();
+    for json in input.split(|byte| *byte == b'\t') {
+        let decode = |earlier: &mut _| format!("{:?}", decoder.decode_entry(&[b"value", json], at, earlier, &arena));
+        assert_eq!(decode(&mut earlier), decode(&mut Earlier::default()));
+    }
     for event in decoded.into_iter().flatten() {
         if let Event::Change(change) = event {
             [change.key, change.before, change.after].into_iter().flatten().for_each(|row| assert_spelled(row.into()));
@@ -31,8 +50,33 @@ fn events(input: &[u8]) {
     }
 }
 
-fn pgoutput(input: &[u8]) {
-    super::postgres::pgoutput::parse(input, &mut |bytes| str::from_utf8(bytes).ok().map(Cell::Text));
+/// The input is tried as a stream's entries and as any reply, with `|` for a line's end. It must not matter in which
+/// pieces it arrives.
+fn replies(input: &[u8]) {
+    let input = input.split(|byte| *byte == b'|').collect::<Vec<_>>().join(&b"\r\n"[..]);
+    let entries = |input: &mut dyn BufRead| {
+        let arena = Arena::new();
+        let mut collector = Collector { arena: &arena, room: 100, max_event_bytes: 40, fetched: Vec::new() };
+        let entries = collector.read_range(&mut Replies::new(input)).ok()?;
+        Some(Vec::from_iter(entries.iter().map(|one| format!("{} {} {:?}", one.position, one.bytes, one.fields))))
+    };
+    let whole = entries(&mut input.as_slice());
+    for piece in [1, 50] {
+        assert_eq!(entries(&mut BufReader::with_capacity(piece, input.as_slice())), whole);
+    }
+    let _ = Replies::new(input.as_slice()).value();
+}
+
+/// The input is tried as each record of Debezium Server's that is no change, and as a line of its log.
+fn collector(input: &[u8]) {
+    let fields = [b"key", input, b"value", input].map(bytes::Bytes::copy_from_slice);
+    let (mut progress, mut log) = (Progress::default(), LogSummary::default());
+    progress.take(&fields);
+    assert!(progress.percent() < 100);
+    let _ = (SchemaChange::read(&fields), SchemaChange::of_collection(&fields));
+    let _ = (SnapshotRow::read(&[b"snapshot", input]), Sweep::read(&[b"sweep", input, b"tables", input]));
+    log.take(&String::from_utf8_lossy(input));
+    assert!(!log.failure("1", &["hunter2".to_owned()]).message.contains("hunter2"));
 }
 
 /// The input is tried as each kind of value, and as an array of it.
@@ -71,7 +115,12 @@ mod tests {
 
     #[test]
     fn every_decoder_takes_every_beginning_of_every_seed() {
-        let seeds = concat!(include_str!("../../fuzz/seeds/events"), include_str!("../../fuzz/seeds/values"));
+        let seeds = concat!(
+            include_str!("../fuzz/seeds/collector"),
+            include_str!("../fuzz/seeds/events"),
+            include_str!("../fuzz/seeds/replies"),
+            include_str!("../fuzz/seeds/values"),
+        );
         for seed in seeds.lines().map(str::as_bytes) {
             (0..=seed.len()).for_each(|length| DECODERS.iter().for_each(|(_, decode)| decode(&seed[..length])));
         }

@@ -8,7 +8,8 @@ readonly PIPELINES=100 JOBS_EACH=10
 
 need_rust
 need etcd kube-apiserver kubectl openssl
-cargo build --locked --release
+image=${CARGO_TARGET_DIR:-target}/image
+scripts/image-files.sh release "$image"
 work=$(mktemp -d)
 export KUBECONFIG=$work/kubeconfig KUBECACHEDIR=$work/cache
 coproc API { scripts/api-server.sh "$work"; }
@@ -26,7 +27,7 @@ for ((pipeline = 0; pipeline < PIPELINES; pipeline++)); do
 done | kubectl create -f - >/dev/null
 
 started=$EPOCHREALTIME
-"${CARGO_TARGET_DIR:-target}/release/rdi" operator --image unused --log-level warn &
+"$image/usr/local/bin/rdi" operator --image unused --log-level warn &
 operator=$!
 trap 'kill "$operator"' EXIT
 # A pipeline's status is written after those of its jobs.

@@ -100,7 +100,9 @@ fn a_crash_between_write_and_checkpoint_repeats_no_append() {
 fn no_batch_follows_one_whose_checkpoint_is_refused() {
     let (database, redis, points) = (Postgres::start(), Redis::start(), Failpoints::new());
     database.sql("CREATE TABLE t (id int PRIMARY KEY, n int)");
-    let folder = database.folder(&redis, &json!({"processors": {"read_batch_size": 10}}), &[ledger_job("t")]);
+    let mut config = database.config(&json!({}));
+    config["processors"] = json!({"read_batch_size": 10});
+    let folder = Folder::new(&redis, &redis, &config, &[ledger_job("t")]);
     folder.drain().expect(0);
     change(&database, 0..60);
     let processor = points.hold_at("after-write", || points.start(folder.command("run", &[])));

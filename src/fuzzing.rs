@@ -31,7 +31,7 @@ fn events(input: &[u8]) {
     let pair = parse_json(input, &arena).unwrap_or(Value::Null);
     let decoded = [
         decoder.decode_entry(&[b"value", input], at, &mut Default::default(), &arena),
-        decoder.decode(Ok(pair.get("key").into()), pair.get("value").into(), at, &arena),
+        decoder.decode(Ok(pair.get("key").into()), pair.get("value").into(), at, &mut Earlier::default(), &arena),
     ];
     // A document is read faster after one with the same names, and must be read alike.
     let (mut series, half) = (crate::record::Series::default(), input.len() / 2);
@@ -60,11 +60,12 @@ fn replies(input: &[u8]) {
         let entries = collector.read_range(&mut Replies::new(input)).ok()?;
         Some(Vec::from_iter(entries.iter().map(|one| format!("{} {} {:?}", one.position, one.bytes, one.fields))))
     };
-    let whole = entries(&mut input.as_slice());
+    let values = |input: &mut dyn BufRead| format!("{:?}", Replies::new(input).values(2).ok());
+    let whole = (entries(&mut input.as_slice()), values(&mut input.as_slice()));
     for piece in [1, 50] {
-        assert_eq!(entries(&mut BufReader::with_capacity(piece, input.as_slice())), whole);
+        let in_pieces = || BufReader::with_capacity(piece, input.as_slice());
+        assert_eq!((entries(&mut in_pieces()), values(&mut in_pieces())), whole);
     }
-    let _ = Replies::new(input.as_slice()).value();
 }
 
 /// The input is tried as each record of Debezium Server's that is no change, and as a line of its log.

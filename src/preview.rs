@@ -9,7 +9,7 @@ use crate::engine::{Engine, JobId, Processed, Rejection, Retained};
 use crate::record::{Arena, Change, Object, Op, OwnedValue, Position, Table, Value, encode, parse_json};
 use crate::sink::Encoder;
 use crate::source::database::Captured;
-use crate::source::debezium::{Decoder, Event};
+use crate::source::debezium::{Decoder, Earlier, Event};
 use crate::spec::{DEFAULT_TARGET, Declared, JobSource, JobSpec, Names};
 
 pub struct Options<'o> {
@@ -155,14 +155,14 @@ impl<'p> Previewer<'p> {
             other => return Err(format!("expected a row or a Debezium event, found {}", other.type_name())),
         };
         let decoder = Decoder { max_event_bytes: usize::MAX, full_rows: self.options.full_rows, full_documents: false };
-        let mut change =
-            match decoder.decode(Ok(key.into()), value, Position::default(), arena).map_err(|bad| bad.reason)? {
-                Event::Change(change) => change,
-                Event::Truncate(table) => {
-                    return Ok(Err(format!("{table} was truncated, so what its rows have written is removed")));
-                }
-                Event::NoChange => return Ok(Err("the event is a tombstone, a heartbeat or other news".to_owned())),
-            };
+        let event = decoder.decode(Ok(key.into()), value, Position::default(), &mut Earlier::default(), arena);
+        let mut change = match event.map_err(|bad| bad.reason)? {
+            Event::Change(change) => change,
+            Event::Truncate(table) => {
+                return Ok(Err(format!("{table} was truncated, so what its rows have written is removed")));
+            }
+            Event::NoChange => return Ok(Err("the event is a tombstone, a heartbeat or other news".to_owned())),
+        };
         if key.is_none() {
             change.key = Some(self.key_of(change.after.or(change.before).unwrap_or_default(), arena)?);
         }

@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bumpalo::collections::Vec as ArenaVec;
 
@@ -102,6 +103,19 @@ impl<'a> Object<'a> {
         let exact = self.members.iter().find(|(other, _)| is_same(other, name));
         let alike = || self.members.iter().find(|(other, _)| any_case && super::same_but_for_case(other, name));
         exact.or_else(alike).map(|(_, value)| value)
+    }
+
+    /// Looks first at the index in `hint`, and leaves there the one at which it has found the name.
+    #[inline]
+    pub fn find_with_hint(self, name: &str, hint: &AtomicUsize) -> Option<&'a Value<'a>> {
+        let is_it = |(other, _): &Member| is_same(other, name);
+        let search = || {
+            let index = self.members.iter().position(is_it)?;
+            hint.store(index, Ordering::Relaxed);
+            self.members.get(index)
+        };
+        let hinted = self.members.get(hint.load(Ordering::Relaxed)).filter(|member| is_it(member));
+        hinted.or_else(search).map(|(_, value)| value)
     }
 
     /// Sets a member in its place, or last if it is new.

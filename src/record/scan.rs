@@ -1,5 +1,10 @@
 //! Quick ways through short text, for which a library call costs more than the work.
 
+use bumpalo::collections::String as ArenaString;
+use wide::u8x32;
+
+use super::Arena;
+
 /// As `==`.
 #[inline(always)]
 pub fn is_same(a: &[u8], b: &[u8]) -> bool {
@@ -16,23 +21,52 @@ pub fn is_same(a: &[u8], b: &[u8]) -> bool {
         }
 }
 
+/// A text that many others are expected to start with.
+pub(super) struct Prefix<'a> {
+    text: &'a [u8],
+    /// Its first 16 bytes, and the bits that they take.
+    head: u128,
+    mask: u128,
+}
+
+impl<'a> Prefix<'a> {
+    pub fn of(parts: &[&str], arena: &'a Arena) -> Prefix<'a> {
+        let mut text = ArenaString::with_capacity_in(parts.iter().map(|part| part.len()).sum(), arena);
+        parts.iter().for_each(|part| text.push_str(part));
+        let text = text.into_bump_str().as_bytes();
+        let (head, mask) =
+            text.iter().take(16).rfold((0, 0), |(head, mask), byte| (head << 8 | u128::from(*byte), mask << 8 | 0xFF));
+        Prefix { text, head, mask }
+    }
+
+    /// As `strip_prefix`.
+    #[inline(always)]
+    pub fn strip_from<'t>(&self, text: &'t str) -> Option<&'t str> {
+        let (found, rest) = text.split_at_checked(self.text.len())?;
+        match text.as_bytes().first_chunk() {
+            Some(head) if found.len() <= 16 => u128::from_le_bytes(*head) & self.mask == self.head,
+            _ => is_same(found.as_bytes(), self.text),
+        }
+        .then_some(rest)
+    }
+}
+
 /// For text that follows the opening quote of a JSON string: the string's length. `None` if it has an escape or a
-/// control character, and also if it ends in the last 15 bytes.
+/// control character.
 #[inline(always)]
 pub(super) fn plain_string_length(text: &[u8]) -> Option<usize> {
-    for (index, chunk) in text.as_chunks::<16>().0.iter().enumerate() {
-        // With no branch in it, this loop compiles to vector instructions.
-        let mut ends = [0; 16];
-        for (end, byte) in ends.iter_mut().zip(chunk) {
-            *end = if (*byte == b'"') | (*byte == b'\\') | (*byte < b' ') { u8::MAX } else { 0 };
-        }
-        let found = u128::from_le_bytes(ends);
-        if found != 0 {
-            let at = found.trailing_zeros() as usize / 8;
-            return (chunk[at % 16] == b'"').then_some(16 * index + at);
+    let (chunks, tail) = text.as_chunks::<32>();
+    for (index, chunk) in chunks.iter().enumerate() {
+        let bytes = u8x32::from_array(*chunk);
+        let quotes = bytes.simd_eq(u8x32::splat(b'"')).to_bitmask();
+        let others = bytes.simd_eq(u8x32::splat(b'\\')) | bytes.min(u8x32::splat(b' ' - 1)).simd_eq(bytes);
+        let (quote, other) = (quotes.trailing_zeros(), others.to_bitmask().trailing_zeros());
+        if quote != other {
+            return (quote < other).then_some(32 * index + quote as usize);
         }
     }
-    None
+    let end = tail.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
+    (tail[end] == b'"').then_some(32 * chunks.len() + end)
 }
 
 /// The number of up to 18 digits that a JSON member starts with, and their count. `None` for any other value.
@@ -58,12 +92,15 @@ mod tests {
         let (mut random, mut found) = (fastrand::Rng::with_seed(1), [0; 2]);
         for _ in 0..50_000 {
             let signs = random.choice([&b"aaaa\"\\\n #!]\xff\x80"[..], b"0123456789999,}.", b"a"]).unwrap();
-            let text = Vec::from_iter((0..random.usize(1..50)).map(|_| *random.choice(signs).unwrap()));
+            let text = Vec::from_iter((0..random.usize(1..90)).map(|_| *random.choice(signs).unwrap()));
             let mut other = text.clone();
             other[random.usize(..text.len())] ^= random.u8(..2);
             assert_eq!(is_same(&text, &other), text == other);
             let end = text.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '));
-            assert_eq!(plain_string_length(&text), end.filter(|end| text[*end] == b'"' && *end < text.len() / 16 * 16));
+            assert_eq!(plain_string_length(&text), end.filter(|end| text[*end] == b'"'));
+            let (ascii, arena) = (String::from_utf8_lossy(&text).replace('\u{FFFD}', "?"), Arena::new());
+            let start = String::from_utf8_lossy(&other[..random.usize(..=other.len())]);
+            assert_eq!(Prefix::of(&[&start], &arena).strip_from(&ascii), ascii.strip_prefix(&*start));
             found[0] += usize::from(plain_string_length(&text).is_some());
             if let Some((number, count)) = plain_integer(&text) {
                 assert_eq!(serde_json::from_slice::<i64>(&text[..count]).ok(), Some(number));

@@ -2,20 +2,37 @@
 //! they were in the last document are compared, and not parsed. That halves the time.
 
 use super::parse::{parse_first, parse_within};
-use super::scan::{is_same, plain_integer, plain_string_length};
+use super::scan::{Prefix, is_same, plain_integer, plain_string_length};
 use super::{Arena, Member, Object, ParseError, Value};
 
 /// Only an event and its rows are alike. It also bounds how often a part is parsed in vain.
 const LEVELS: usize = 2;
+/// A larger document is not remembered, since its model could take many times its size.
+const MAX_MODEL_BYTES: usize = 256 << 10;
+/// While no document fits the model, a new one is made for only the first few of every so many.
+const MODELS_IN_MISSES: (usize, usize) = (4, 32);
 /// The most members for which room is made at once.
 const SLAB_MEMBERS: usize = 512;
 
 #[derive(Default)]
 pub struct Series<'a> {
-    /// No name in its first levels needs an escape.
-    model: Option<Object<'a>>,
+    model: &'a [Known<'a>],
+    /// How many documents in a row have not fitted it.
+    misses: usize,
     slab: Slab<'a>,
     partly_read: Option<PartlyRead>,
+}
+
+/// A member of the last document whose names were new.
+struct Known<'a> {
+    /// The text from the brace or the comma up to the value.
+    opening: Prefix<'a>,
+    name: &'a str,
+    value: Value<'a>,
+    /// The members of `value`, within the first levels.
+    inner: &'a [Known<'a>],
+    /// Whether the caller reads all of it.
+    is_read: bool,
 }
 
 /// An object at the top of each document, of which the caller reads only some members.
@@ -52,22 +69,44 @@ impl<'a> Series<'a> {
     /// As [`parse_within`].
     pub fn parse(&mut self, json: &'a [u8], depth: usize, arena: &'a Arena) -> Result<Value<'a>, ParseError> {
         let (rest, slab) = (simdutf8::basic::from_utf8(json).unwrap_or_default(), &mut self.slab);
-        let mut reader = Reader { rest, depth, arena, slab, partly_read: self.partly_read, has_new_names: false };
-        let value = match self.model.and_then(|model| reader.object(model, 1)).filter(|_| reader.rest.is_empty()) {
-            Some(alike) if !reader.has_new_names => return Ok(alike.into()),
-            Some(object) => object.into(),
-            None => parse_within(json, depth, arena)?,
+        let mut reader = Reader { rest, depth, arena, slab, has_new_names: false };
+        // A model that does not fit is never tried again, since each try takes room for all its members.
+        let model = std::mem::take(&mut self.model);
+        let (value, alike) = match reader.object(model, 1).filter(|_| reader.rest.is_empty()) {
+            Some(object) if !reader.has_new_names => {
+                (self.model, self.misses) = (model, 0);
+                return Ok(object.into());
+            }
+            Some(object) => (object.into(), model),
+            None => (parse_within(json, depth, arena)?, &[][..]),
         };
-        self.model = value.as_object().filter(|object| has_plain_names(*object, 1));
+        if json.len() <= MAX_MODEL_BYTES && self.misses % MODELS_IN_MISSES.1 < MODELS_IN_MISSES.0 {
+            let model = self.model_of(value, 1, None, arena);
+            // An insert has no old row and a delete no new one, and both must fit.
+            for (known, earlier) in model.iter_mut().zip(alike).filter(|(known, _)| known.value.is_null()) {
+                (known.value, known.inner) = (earlier.value, earlier.inner);
+            }
+            self.model = model;
+        }
+        self.misses += 1;
         Ok(value)
     }
-}
 
-fn has_plain_names(object: Object, level: usize) -> bool {
-    object.iter().all(|(name, value)| {
-        !name.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\')
-            && (level == LEVELS || value.as_object().is_none_or(|inner| has_plain_names(inner, level + 1)))
-    })
+    /// `read` lists the members that the caller reads, if it does not read all.
+    fn model_of(&self, value: Value<'a>, level: usize, read: Option<&[&str]>, arena: &'a Arena) -> &'a mut [Known<'a>] {
+        let is_plain = |name: &str| !name.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\');
+        let object = value.as_object().filter(|object| level <= LEVELS && object.names().all(is_plain));
+        arena.alloc_slice_fill_iter(object.unwrap_or_default().iter().enumerate().map(|(index, (name, value))| {
+            let partly_read = self.partly_read.filter(|object| level == 1 && object.name == name);
+            Known {
+                opening: Prefix::of(&[if index == 0 { "{\"" } else { ",\"" }, name, "\":"], arena),
+                name,
+                value,
+                inner: self.model_of(value, level + 1, partly_read.map(|object| object.members), arena),
+                is_read: read.map_or(partly_read.is_none(), |read| read.contains(&name)),
+            }
+        }))
+    }
 }
 
 /// Reads the two kinds of value that most of a row is. Gives the text after it.
@@ -83,32 +122,23 @@ fn read_plain<'a>(text: &'a str, out: &mut Value<'a>) -> Option<&'a str> {
     text.get(length..)
 }
 
-/// Returns the text after the name, if that is what `text` starts with. `sign` is the brace or the comma ahead of it.
-#[inline(always)]
-fn after_name<'a>(text: &'a str, sign: u8, name: &str) -> Option<&'a str> {
-    let (head, rest) = text.split_at_checked(name.len() + 4)?;
-    let [first, b'"', found @ .., b'"', b':'] = head.as_bytes() else { return None };
-    (*first == sign && is_same(found, name.as_bytes())).then_some(rest)
-}
-
 struct Reader<'r, 'a> {
     rest: &'a str,
     depth: usize,
     arena: &'a Arena,
     slab: &'r mut Slab<'a>,
-    partly_read: Option<PartlyRead>,
     has_new_names: bool,
 }
 
 impl<'a> Reader<'_, 'a> {
-    fn object(&mut self, model: Object<'a>, level: usize) -> Option<Object<'a>> {
-        let (members, mut sign, mut rest) = (self.slab.take(model.len(), self.arena)?, b'{', self.rest);
-        for ((name, value), (known, earlier)) in members.iter_mut().zip(model.members()) {
-            *name = known;
-            rest = after_name(rest, std::mem::replace(&mut sign, b','), known)?;
+    fn object(&mut self, model: &[Known<'a>], level: usize) -> Option<Object<'a>> {
+        let (members, mut rest) = (self.slab.take(model.len(), self.arena)?, self.rest);
+        for ((name, value), known) in members.iter_mut().zip(model) {
+            *name = known.name;
+            rest = known.opening.strip_from(rest)?;
             rest = match read_plain(rest, value) {
                 Some(rest) => rest,
-                None => self.other_value(rest, known, earlier.as_object().filter(|_| level < LEVELS), level, value)?,
+                None => self.other_value(rest, known, level, value)?,
             };
         }
         self.rest = rest.strip_prefix('}').filter(|_| !members.is_empty())?;
@@ -117,27 +147,19 @@ impl<'a> Reader<'_, 'a> {
 
     /// Returns the text after the value.
     #[inline(never)]
-    fn other_value(
-        &mut self,
-        text: &'a str,
-        name: &str,
-        model: Option<Object<'a>>,
-        level: usize,
-        out: &mut Value<'a>,
-    ) -> Option<&'a str> {
+    fn other_value(&mut self, text: &'a str, known: &Known<'a>, level: usize, out: &mut Value<'a>) -> Option<&'a str> {
         if let Some(rest) = text.strip_prefix("null") {
             *out = Value::Null;
             return Some(rest);
         }
-        let alike = model.and_then(|model| {
-            self.rest = text;
-            match self.partly_read.filter(|object| object.name == name) {
-                Some(PartlyRead { members, .. }) => self.pass_over(model, members, level + 1).map(|()| model),
-                None => self.object(model, level + 1),
-            }
-        });
+        self.rest = text;
+        let alike = match known.is_read {
+            _ if !text.starts_with('{') => None,
+            true => self.object(known.inner, level + 1).map(Value::from),
+            false => self.pass_over(known.inner, level + 1).map(|()| known.value),
+        };
         if let Some(object) = alike {
-            *out = object.into();
+            *out = object;
             return Some(self.rest);
         }
         let rest = parse_first(text, self.depth + level, self.arena, out)?;
@@ -145,20 +167,20 @@ impl<'a> Reader<'_, 'a> {
         Some(rest)
     }
 
-    /// Checks that an object is valid, and that it has the model's values in the members that are `read`.
-    fn pass_over(&mut self, model: Object<'a>, read: &[&str], level: usize) -> Option<()> {
-        let (mut sign, mut rest, mut value) = (b'{', self.rest, Value::Null);
-        for (name, earlier) in model.members() {
-            rest = after_name(rest, std::mem::replace(&mut sign, b','), name)?;
+    /// Checks that an object is valid, and that it has the model's values in the members that are read.
+    fn pass_over(&mut self, model: &[Known<'a>], level: usize) -> Option<()> {
+        let (mut rest, mut value) = (self.rest, Value::Null);
+        for known in model {
+            rest = known.opening.strip_from(rest)?;
             rest = match read_plain(rest, &mut value) {
                 Some(rest) => rest,
-                None => self.other_value(rest, name, None, level, &mut value)?,
+                None => self.other_value(rest, known, level, &mut value)?,
             };
-            let is_unchanged = match (&value, earlier) {
+            let is_unchanged = || match (&value, known.value) {
                 (Value::Text(text), Value::Text(earlier)) => is_same(text.as_bytes(), earlier.as_bytes()),
                 (value, earlier) => matches!((value, earlier), (Value::Null, Value::Null)),
             };
-            if !is_unchanged && read.iter().any(|read| is_same(read.as_bytes(), name.as_bytes())) {
+            if known.is_read && !is_unchanged() {
                 return None;
             }
         }
@@ -177,6 +199,28 @@ mod tests {
     }
 
     #[test]
+    fn a_wide_document_does_not_make_later_ones_costly() {
+        let members = Vec::from_iter((0..5000).map(|number| format!(r#""c{number}":1"#))).join(",");
+        for wide in [format!("{{{members}}}"), format!(r#"{{"x":{{{members}}}}}"#)] {
+            for later in [r#"{"x":true}"#, r#"{"x":{"c0":1}"#, r#"{"x":{},"x":null}"#, r#"{"c0":1"#] {
+                let (arena, mut series) = (Arena::new(), Series::default());
+                series.parse(wide.as_bytes(), 0, &arena).unwrap();
+                (0..500).for_each(|_| drop(series.parse(later.as_bytes(), 0, &arena)));
+                assert!(arena.allocated_bytes() < 8 << 20, "{later}: {} bytes", arena.allocated_bytes());
+            }
+        }
+    }
+
+    #[test]
+    fn inserts_and_deletes_fit_one_model() {
+        let (arena, mut series) = (Arena::new(), Series::default());
+        for json in [r#"{"before":null,"after":{"id":1}}"#, r#"{"before":{"id":1},"after":null}"#].repeat(2) {
+            assert_eq!(series.parse(json.as_bytes(), 0, &arena).ok(), parse_json(json.as_bytes(), &arena).ok());
+        }
+        assert_eq!(series.misses, 0);
+    }
+
+    #[test]
     fn no_earlier_document_changes_a_result() {
         let documents = [
             r#"{"a":{"x":1,"y":"é"},"b":null}"#,
@@ -188,6 +232,7 @@ mod tests {
             r#"{"a":{"x":1,"y":2,"x":3},"b":}}"#,
             r#"{"a":{"x":1,"y":2,"x":3},"b":1}"#,
             r#"{"a":null,"b":1,"c":2}"#,
+            r#"{"a":null,"b":{"z":1}}"#,
             r#"{"a": {"x":1 ,"y":1e999},"b":0} "#,
             r#"{"a":{"x":01,"y":"z"},"b":null}"#,
             r#"{"a":{"x":1,"y":"z"},"b":null}}"#,
@@ -207,6 +252,10 @@ mod tests {
                 let mut series = Series::reading_only(PartlyRead { name: "a", members: &["y"] });
                 let _ = series.parse(first.as_bytes(), 0, &arena);
                 assert_eq!(series.parse(json, 0, &arena).ok().map(read), expected.map(read), "{first} and {second}");
+                for third in documents.map(str::as_bytes).into_iter().filter(|_| json.len() == second.len()) {
+                    let expected = parse_json(third, &arena).ok().map(read);
+                    assert_eq!(series.parse(third, 0, &arena).ok().map(read), expected, "{first} and {second}");
+                }
             }
         }
     }

@@ -139,7 +139,7 @@ impl Client {
                 packed.clear();
             }
         }
-        self.send_raw(None, &packed, |input| (0..count).map(|_| Ok(input.value()?)).collect())
+        self.send_raw(None, &packed, |input| Ok(input.values(count)?))
     }
 
     /// Returns the server's own errors as replies.
@@ -153,7 +153,7 @@ impl Client {
             return cluster::exchange(&mut self.nodes, requests).map_err(|error| error.context(&self.label));
         }
         let count = requests.reply_count();
-        self.send_raw(None, &requests.packed, |input| (0..count).map(|_| Ok(input.value()?)).collect())
+        self.send_raw(None, &requests.packed, |input| Ok(input.values(count)?))
     }
 
     /// Sends commands to the node that has `key`, and leaves their replies to `read`. Follows no redirect.

@@ -7,6 +7,8 @@ use redis::Value;
 /// No command that we send has a deeper reply.
 const MAX_NESTING: usize = 16;
 const SHORT_LINE: usize = 24;
+/// A list starts with room for up to so many parts, whatever the reply announces.
+const USUAL_PARTS: usize = 4096;
 
 /// The first line of a reply, or of a part of one.
 pub enum Head {
@@ -90,11 +92,29 @@ impl<R: BufRead> Replies<R> {
         self.nested(0)
     }
 
+    pub fn values(&mut self, count: usize) -> io::Result<Vec<Value>> {
+        self.parts(count, 0)
+    }
+
+    fn parts(&mut self, count: usize, depth: usize) -> io::Result<Vec<Value>> {
+        let mut values = Vec::with_capacity(count.min(USUAL_PARTS));
+        while values.len() < count {
+            let buffered = self.buffered()?;
+            let mut unread = Unread(buffered);
+            values.extend(std::iter::from_fn(|| unread.write_reply()).take(count - values.len()));
+            match buffered.len() - unread.0.len() {
+                0 => values.push(self.nested(depth)?),
+                read => self.input.consume(read),
+            }
+        }
+        Ok(values)
+    }
+
     fn nested(&mut self, depth: usize) -> io::Result<Value> {
         match self.head()? {
             Head::Whole(value) => Ok(value),
             Head::List(_) if depth == MAX_NESTING => Err(unexpected()),
-            Head::List(count) => (0..count).map(|_| self.nested(depth + 1)).collect::<Result<_, _>>().map(Value::Array),
+            Head::List(count) => self.parts(count, depth + 1).map(Value::Array),
             Head::Text(length) => {
                 let mut bytes = Vec::new();
                 self.text(length, &mut bytes).map(|()| Value::BulkString(bytes))
@@ -119,13 +139,23 @@ impl<'b> Unread<'b> {
         self.0.split_off(..length + 2).map(|with_line_end| &with_line_end[..length])
     }
 
+    /// What a write is mostly answered with, as it is queued and as it is run.
+    #[inline]
+    fn write_reply(&mut self) -> Option<Value> {
+        if let Some(rest) = self.0.strip_prefix(b"+QUEUED\r\n") {
+            self.0 = rest;
+            return Some(Value::Okay);
+        }
+        self.head(b':').map(|count| Value::Int(count as i64))
+    }
+
     #[inline(always)]
     fn head(&mut self, kind: u8) -> Option<usize> {
         const MAX_DIGITS: usize = 9;
         let (line, mut number) = (self.0.strip_prefix(&[kind])?, 0);
         for (at, byte) in line.iter().enumerate().take(MAX_DIGITS + 1) {
             if !byte.is_ascii_digit() {
-                self.0 = line[at..].strip_prefix(b"\r\n")?;
+                self.0 = line[at..].strip_prefix(b"\r\n").filter(|_| at > 0)?;
                 return Some(number);
             }
             number = 10 * number + usize::from(byte - b'0');
@@ -168,8 +198,19 @@ mod tests {
     }
 
     #[test]
+    fn replies_are_the_same_however_they_arrive() {
+        let replies = b"+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n:20\r\n:0\r\n:5\r\n";
+        for size in 1..=replies.len() {
+            let mut input = Replies::new(io::BufReader::with_capacity(size, &replies[..]));
+            let executed = Value::Array(vec![Value::Int(20), Value::Int(0)]);
+            assert_eq!(input.values(4).unwrap(), [Value::Okay, Value::Okay, Value::Okay, executed]);
+            assert_eq!(input.value().unwrap(), Value::Int(5));
+        }
+    }
+
+    #[test]
     fn a_reply_is_read_whole_or_not_at_all() {
-        let reply = b"*5\r\n$4\r\na\r\nb\r\n:-7\r\n*-1\r\n+hash\r\n-ERR no\r\n";
+        let reply = b"*7\r\n$4\r\na\r\nb\r\n:-7\r\n:20\r\n:12345678901\r\n*-1\r\n+hash\r\n-ERR no\r\n";
         assert_eq!(Replies::new(&reply[..]).value().unwrap(), redis::parse_redis_value(reply).unwrap());
         assert!((0..reply.len()).all(|length| Replies::new(&reply[..length]).value().is_err()));
     }

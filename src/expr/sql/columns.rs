@@ -1,7 +1,8 @@
 //! Finds the columns of an expression. Only SQLite knows whether `date` is a column, a type or a function,
 //! so each name that it cannot resolve is replaced by a parameter, until the statement compiles.
 
-use std::sync::LazyLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 use rusqlite::Error;
@@ -23,10 +24,12 @@ static NAME_AND_DOT: LazyLock<Regex> = LazyLock::new(|| built_in(&format!(r"^({N
 const BEFORE: &str = "SELECT (";
 const AFTER: &str = "\n)";
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Column {
     /// Where to look, in order: `"a.b"` is a column of that name, or else `b` inside `a`.
     places: Vec<Read>,
+    /// Its index among the members of the last record, which the next one mostly shares.
+    last_index: Arc<AtomicUsize>,
 }
 
 impl Column {
@@ -34,10 +37,17 @@ impl Column {
         let nested: Path = names.iter().flat_map(|name| name.split('.')).map(str::to_owned).collect();
         let mut paths = vec![names.into_iter().collect(), nested];
         paths.dedup();
-        Column { places: paths.into_iter().map(|path| Read { path, any_case: true }).collect() }
+        let places = paths.into_iter().map(|path| Read { path, any_case: true }).collect();
+        Column { places, last_index: Arc::default() }
     }
 
+    #[inline]
     pub fn get<'v, 'a>(&self, record: &'v Value<'a>) -> &'v Value<'a> {
+        if let ([name], Value::Object(object)) = (self.places[0].path.names(), record)
+            && let Some(value) = object.find_with_hint(name, &self.last_index)
+        {
+            return value;
+        }
         self.places.iter().find_map(|place| place.find(record)).unwrap_or(&Value::Null)
     }
 
@@ -73,7 +83,7 @@ pub fn prepare(text: &str) -> Result<Prepared, CompileError> {
             let offset = offset.saturating_add_signed(-growth).saturating_sub(BEFORE.len());
             return Err(explain(&message, offset, text));
         };
-        let index = columns.iter().position(|other| *other == column).unwrap_or(columns.len());
+        let index = columns.iter().position(|other: &Column| other.places == column.places).unwrap_or(columns.len());
         if index == columns.len() {
             columns.push(column);
         }
@@ -155,4 +165,18 @@ fn explain(message: &str, offset: usize, text: &str) -> CompileError {
 
 fn built_in(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid pattern")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Arena, parse_json};
+
+    #[test]
+    fn a_column_is_found_wherever_the_last_record_had_it() {
+        let (column, arena) = (Column::new(vec!["a".to_owned()]), Arena::new());
+        let records = [r#"{"b":0,"a":1}"#, r#"{"a":2,"A":0}"#, r#"{"A":0,"b":0,"a":3}"#, r#"{"A":4}"#, r#"{"b":0}"#];
+        let found = records.map(|json| *column.get(&parse_json(json.as_bytes(), &arena).unwrap()));
+        assert_eq!(found, [Value::Int(1), Value::Int(2), Value::Int(3), Value::Int(4), Value::Null]);
+    }
 }

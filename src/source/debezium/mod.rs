@@ -77,7 +77,7 @@ impl Decoder {
         };
         match parse("value", value, &mut earlier.value)? {
             Value::Null => Ok(Event::NoChange),
-            value => self.decode(parse("key", key, &mut earlier.key), value, at, arena),
+            value => self.decode(parse("key", key, &mut earlier.key), value, at, earlier, arena),
         }
     }
 
@@ -87,6 +87,7 @@ impl Decoder {
         key: Result<Value<'a>, String>,
         value: Value<'a>,
         position: Position,
+        earlier: &mut Earlier<'a>,
         arena: &'a Arena,
     ) -> Result<Event<'a>, Undecodable<'a>> {
         let value = Part::unwrap(value);
@@ -95,7 +96,7 @@ impl Decoder {
             Value::Object(envelope) => envelope,
             other => return Err(format!("the event's value is of type {}, not an object", other.type_name()).into()),
         };
-        let source = Source::of(envelope);
+        let source = Source::of(envelope, &mut earlier.source);
         let table = source.table();
         let fail = |reason: &str| Undecodable { table, reason: reason.to_owned() };
         let code = match envelope.get("op").and_then(Value::as_text) {
@@ -115,7 +116,7 @@ impl Decoder {
             return Ok(Event::NoChange);
         }
         let mut change = Change::empty(op, table, position);
-        key.and_then(|key| self.fill(&mut change, Part::unwrap(key), value, &source, arena))
+        key.and_then(|key| self.fill(&mut change, Part::unwrap(key), value, source, arena))
             .map_err(|reason| fail(&reason))?;
         Ok(Event::Change(change))
     }

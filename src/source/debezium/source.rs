@@ -1,11 +1,14 @@
 //! What an event's `source` says of where the change was made.
 
-use crate::record::{Object, PartlyRead, Table};
+use crate::record::{Member, Object, PartlyRead, Table};
 
 /// The other members tell of the log, and differ from one event to the next.
 const MEMBERS: [&str; 6] = ["connector", "name", "db", "schema", "table", "collection"];
 
+#[derive(Clone, Copy)]
 pub(super) struct Source<'a> {
+    /// What it was read from.
+    members: &'a [Member<'a>],
     pub connector: Option<&'a str>,
     pub is_document: bool,
     server: Option<&'a str>,
@@ -18,16 +21,24 @@ pub(super) struct Source<'a> {
 impl<'a> Source<'a> {
     pub const READ: PartlyRead = PartlyRead { name: "source", members: &MEMBERS };
 
-    pub fn of(envelope: Object<'a>) -> Source<'a> {
+    /// The parser mostly gives the very object that `last` was read from.
+    #[inline]
+    pub fn of<'l>(envelope: Object<'a>, last: &'l mut Option<Source<'a>>) -> &'l Source<'a> {
+        let members = envelope.get("source").and_then(|source| source.as_object()).unwrap_or_default().members();
+        last.take_if(|last| !std::ptr::eq(last.members, members));
+        last.get_or_insert_with(|| Source::read(members))
+    }
+
+    fn read(members: &'a [Member<'a>]) -> Source<'a> {
         let mut found = [None; MEMBERS.len()];
-        for (name, value) in envelope.get("source").and_then(|source| source.as_object()).unwrap_or_default().iter() {
+        for &(name, value) in members {
             if let Some(index) = MEMBERS.iter().position(|member| *member == name) {
                 found[index] = Some(value);
             }
         }
         let [connector, server, db, schema, table, collection] = found.map(|value| value?.as_text());
         let [.., is_document] = found.map(|value| value.is_some());
-        Source { connector, is_document, server, db, schema, table, collection }
+        Source { members, connector, is_document, server, db, schema, table, collection }
     }
 
     pub fn table(&self) -> Option<Table<'a>> {

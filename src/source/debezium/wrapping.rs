@@ -16,6 +16,7 @@ pub(super) struct Part<'a> {
 pub struct Earlier<'a> {
     pub(super) key: EarlierPart<'a>,
     pub(super) value: EarlierPart<'a>,
+    pub(super) source: Option<Source<'a>>,
 }
 
 #[derive(Default)]
@@ -30,6 +31,7 @@ impl Default for Earlier<'_> {
         Earlier {
             key: EarlierPart::default(),
             value: EarlierPart { schema: None, payloads: Series::reading_only(Source::READ) },
+            source: None,
         }
     }
 }

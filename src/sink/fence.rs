@@ -106,6 +106,11 @@ impl Fence {
         redis::cmd("HSET").arg(&self.keys[0]).arg(self.next_fields()).take()
     }
 
+    /// Gives `state` a new serial to record with a loss, so that it shows if `state` then loses that record.
+    pub fn skip_serial(&mut self) {
+        self.serial = self.serial.max(self.confirmed + 1);
+    }
+
     pub(super) fn note_advanced(&mut self) {
         self.serial += 1;
         self.guard.floor = self.serial;

@@ -1,5 +1,6 @@
 //! A server that loses data, or goes back in time, is noticed.
 
+use crate::support::failpoint::Failpoints;
 use crate::support::pipeline::{Folder, ledger_job, output, send_ledger};
 use crate::support::postgres::{POSTGRES, Postgres, counter, table_of};
 use crate::support::process::Run;
@@ -12,6 +13,8 @@ suite!(POSTGRES;
     a_restored_target_loses_the_rows_that_came_back,
     a_target_that_loses_a_sweep_is_swept_again,
     an_emptied_state_does_not_take_the_index_with_it,
+    a_target_is_filled_although_the_state_forgets_its_loss,
+    lost_data_is_reported_although_the_state_forgets_it,
     an_external_source_says_that_data_was_lost,
     a_first_load_that_is_killed_appends_each_row_once,
 );
@@ -102,6 +105,45 @@ fn an_emptied_state_does_not_take_the_index_with_it() {
 
     database.assert_equal(&target, "t");
     assert_eq!(counter(&state, "missed:default"), 0);
+}
+
+fn a_target_is_filled_although_the_state_forgets_its_loss() {
+    let (database, mut state, mut target) = (Postgres::start(), Redis::start(), Redis::start());
+    database.sql(&table_of("t", 2));
+    let folder = Folder::new(&state, &target, &database.config(&json!({})), &[]);
+    folder.drain().expect(0);
+    for (is_emptied, value) in [(false, "first"), (true, "second")] {
+        target.run(&["SAVE"]);
+        database.sql(&format!("UPDATE t SET v = '{value}'"));
+        folder.drain().expect(0);
+        state.run(&["SAVE"]);
+        if is_emptied {
+            target.run(&["FLUSHALL"])
+        } else {
+            target.restart()
+        }
+        let points = Failpoints::new();
+        drop(points.hold_at("before-write", || points.start(folder.command("run", &[]))));
+        state.restart();
+        folder.drain().expect(0);
+        database.assert_equal(&target, "t");
+    }
+}
+
+fn lost_data_is_reported_although_the_state_forgets_it() {
+    let (mut state, target) = (Redis::start(), Redis::start());
+    let folder = Folder::new(&state, &target, &json!({}), &[ledger_job("t")]);
+    send_ledger(&state, "t", 0..10);
+    folder.drain().expect(0);
+    state.run(&["SAVE"]);
+    target.run(&["FLUSHALL"]);
+    folder.drain().expect(0);
+    state.restart();
+    assert_eq!(counter(&state, "lost:job0"), 0);
+    for _ in 0..2 {
+        folder.drain().expect(0);
+        assert_eq!(counter(&state, "lost:job0"), 1);
+    }
 }
 
 fn an_external_source_says_that_data_was_lost() {

@@ -122,6 +122,9 @@ impl<'c> Checkpointer<'c> {
                     target => saved.state.add_repeats(target, rows),
                 }
             }
+            if taken.loss.is_some() {
+                fence.skip_serial();
+            }
         }
         Ok(())
     }

@@ -6,9 +6,10 @@ use super::batch::StreamBatch;
 use super::partitions::{Claimed, Delivered, Partition};
 use crate::collector;
 use crate::error::{PipelineError, Reason};
-use crate::pipeline::session::Session;
+use crate::pipeline::session::{Fences, Session};
+use crate::record::Position;
 use crate::sink::TargetDataLoss;
-use crate::state::{BackfillRequest, Claim, Counter};
+use crate::state::{Acknowledgement, BackfillRequest, Claim, Counter, Serials};
 
 /// Returns why not, if the stream is another's.
 pub(super) fn claim(
@@ -44,7 +45,7 @@ pub(super) fn claim_or_park(
 
 /// Takes those of a claimed stream's fences that the session does not have yet.
 pub(super) fn take_fences(session: &mut Session, stream: &str, partition: &mut Partition) -> Result<(), PipelineError> {
-    let recorded = session.state.owners().owner_of(stream)?.serials;
+    let mut recorded = session.state.owners().owner_of(stream)?.serials;
     // When `state` is on the target, one flush takes both records, and only this process still knows.
     let has_forgotten = partition.serials.iter().any(|(target, serial)| recorded.get(target) < Some(serial));
     let Claimed { mut fences, mut delivered } = partition.claimed.take().unwrap_or_default();
@@ -71,8 +72,38 @@ pub(super) fn take_fences(session: &mut Session, stream: &str, partition: &mut P
             session.count_one(&mut transaction, &partition.job, "", Counter::Lost);
             session.state.commit(&transaction)?;
         }
+        if loss != TargetDataLoss::StateWentBack {
+            record_new_serials(session, stream, &mut fences, &mut recorded)?;
+        }
         session.commit_fences(&mut fences, |_, _| true)?;
     }
     (partition.claimed, partition.serials) = (Some(Claimed { fences, delivered }), recorded);
+    Ok(())
+}
+
+/// Acknowledges no entry. The fences then show it if `state` goes back to before the loss was reported.
+fn record_new_serials(
+    session: &mut Session,
+    stream: &str,
+    fences: &mut Fences,
+    serials: &mut Serials,
+) -> Result<(), PipelineError> {
+    fences.0.values_mut().for_each(|fence| fence.skip_serial());
+    session.note_serials(fences, serials);
+    let acknowledgement = Acknowledgement {
+        stream,
+        glob: "",
+        session: Some(&session.id),
+        through: Position::default(),
+        job: "",
+        serials: serials.clone(),
+        counts: Vec::new(),
+        dead_letters: Vec::new(),
+        max_dead_letters: session.tuning.max_dead_letters,
+    };
+    if session.state.acknowledge(&[acknowledgement])?.contains(&false) {
+        return Err(session.superseded(stream));
+    }
+    fences.note_recorded();
     Ok(())
 }

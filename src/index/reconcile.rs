@@ -121,7 +121,7 @@ impl<'a> Reconciler<'_, 'a> {
                 Some(index) => self.store(change, &change.claims[index], &mut places[index], &old, &mut writes),
                 None if change.output_of(write).is_none() => writes.push(*write),
                 None if (infers || change.is_repair()) && self.is_unclaimed(change, write) => {
-                    self.push(change, *write, &mut writes)
+                    self.push(change, self.leaving_nothing_empty(change, write), &mut writes)
                 }
                 None => {}
             }
@@ -233,6 +233,20 @@ impl<'a> Reconciler<'_, 'a> {
             _ => !others.any(|one| {
                 one.place.member == write.member && self.registry.layout(one.place.layout).table == change.tag
             }),
+        }
+    }
+
+    /// For such a removal of a nested row. A merge would make its path in a document that has no such rows.
+    fn leaving_nothing_empty(&self, change: &RowChange<'a>, write: &Write<'a>) -> Write<'a> {
+        let has_sibling = || {
+            let mut others = self.view.other_writers(write.key, (change.tag, change.row.id), self.registry);
+            others.any(|one| self.registry.layout(one.place.layout).table == change.tag)
+        };
+        match write.action {
+            Action::JsonMerge(nulls) if write.is_nested && change.row.table.is_readable() && !has_sibling() => {
+                Write { action: Action::Retract(Retraction::Fields(nulls)), ..*write }
+            }
+            _ => *write,
         }
     }
 

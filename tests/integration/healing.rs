@@ -15,6 +15,7 @@ suite!(POSTGRES;
     an_emptied_state_does_not_take_the_index_with_it,
     a_target_is_filled_although_the_state_forgets_its_loss,
     lost_data_is_reported_although_the_state_forgets_it,
+    the_delete_of_a_row_that_was_never_nested_leaves_its_parent_alone,
     an_external_source_says_that_data_was_lost,
     a_first_load_that_is_killed_appends_each_row_once,
 );
@@ -144,6 +145,28 @@ fn lost_data_is_reported_although_the_state_forgets_it() {
         folder.drain().expect(0);
         assert_eq!(counter(&state, "lost:job0"), 1);
     }
+}
+
+fn the_delete_of_a_row_that_was_never_nested_leaves_its_parent_alone() {
+    let (database, state, target) = (Postgres::start(), Redis::start(), Redis::with_json());
+    database.sql(
+        "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (id int, p int, n int, PRIMARY KEY (id, p));
+        INSERT INTO p VALUES (1); INSERT INTO c VALUES (1, 1, 0)",
+    );
+    let nest =
+        json!({"parent": {"table": "p"}, "parent_key": "id", "child_key": "p", "nesting_key": "id", "path": "$.c"});
+    let jobs = [
+        json!({"source": {"table": "p"}, "output": [{"uses": "redis.write", "with": {"data_type": "json"}}]}),
+        json!({"source": {"table": "c"}, "transform": [{"uses": "filter", "with": {"language": "sql", "expression": "n > 0"}}],
+            "output": [{"uses": "redis.write", "with": {"nest": nest}}]}),
+    ];
+    let folder = Folder::new(&state, &target, &database.config(&json!({})), &jobs);
+    folder.drain().expect(0);
+    // Until the table has been read again, the index is not known to have every row.
+    state.run(&["FLUSHALL"]);
+    database.sql("DELETE FROM c");
+    folder.drain().expect(0);
+    assert_eq!(target.content("p:id:1"), json!({"json": {"id": 1}}));
 }
 
 fn an_external_source_says_that_data_was_lost() {

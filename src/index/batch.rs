@@ -6,11 +6,12 @@ use redis::Cmd;
 
 use super::changes::{Describer, RowChange};
 use super::commands::{Commands, Steps};
+use super::consequences::Consequences;
 use super::entry::{Entry, Holder};
 use super::layout::Role;
 use super::overlap::Overlap;
 use super::prefetch;
-use super::reconcile::{Consequences, Reconciler, Verdict};
+use super::reconcile::{Reconciler, Verdict};
 use super::refresh::Cause;
 use super::row::{IndexedTable, Record, TableTag};
 use super::target::RowIndex;

@@ -7,6 +7,7 @@
 mod batch;
 mod changes;
 mod commands;
+mod consequences;
 mod entry;
 mod fields;
 mod keys;
@@ -26,8 +27,8 @@ mod target;
 mod view;
 
 pub use batch::{Concurrency, IndexBatch};
+pub use consequences::{Consequences, Notice, NoticeKind};
 pub use query::{FoundRows, IndexQuery, Location, RecordedPlace};
-pub use reconcile::{Consequences, Notice, NoticeKind};
 pub use refresh::{Cause, KeyRows, Refresh, Replay, Work};
 pub use registry::{TableRecord, TableStatus};
 pub use row::TableTag;

@@ -3,8 +3,8 @@
 //! The batch has then taken no lock, and has not looked for that worker's rows at its keys.
 
 use super::changes::RowChange;
+use super::consequences::Consequences;
 use super::layout::LayoutId;
-use super::reconcile::Consequences;
 use super::refresh::{Cause, KeyRows, Refresh, Work};
 use super::registry::Registry;
 use crate::sink::RecordWrite;

@@ -1,10 +1,11 @@
 //! Holds each record of a batch against the index, and decides what is written, removed and read again. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::changes::{Claim, RowChange};
+use super::consequences::{Consequences, NoticeKind};
 use super::entry::{Entry, Holder, KEPT_EPOCH, Place, Version};
-use super::layout::{Ownership, Role};
+use super::layout::{Layout, Ownership, Role};
 use super::refresh::{Cause, KeyRows, Refresh, Work};
 use super::registry::{Registry, TableRecord, TableStatus};
 use super::removal::{Departure, Manner, Removal};
@@ -15,34 +16,6 @@ use crate::record::{Arena, Op};
 
 /// A longer chain of lookups is taken for a cycle.
 const MAX_LOOKUP_DEPTH: u8 = 16;
-
-/// Something that a job's status must say.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Notice {
-    pub job: String,
-    pub kind: NoticeKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum NoticeKind {
-    /// Rows with different content have the same place.
-    SharedPlace,
-    /// A row of an external source should be written again, and cannot be read.
-    Unrestorable,
-    LookupCycle,
-}
-
-/// What follows from a batch, besides its writes.
-#[derive(Default)]
-pub struct Consequences {
-    /// Each with its source.
-    pub refreshes: BTreeSet<(String, Refresh)>,
-    pub notices: BTreeSet<Notice>,
-    /// Whether a key has changed that some job may look up.
-    pub has_changed_lookups: bool,
-    /// The records that take an ID which the index still has. The row that had it has gone without being logged.
-    pub replacements: Vec<usize>,
-}
 
 pub(super) enum Verdict<'a> {
     Write(&'a [Write<'a>]),
@@ -238,16 +211,19 @@ impl<'a> Reconciler<'_, 'a> {
 
     /// For such a removal of a nested row. A merge would make its path in a document that has no such rows.
     fn leaving_nothing_empty(&self, change: &RowChange<'a>, write: &Write<'a>) -> Write<'a> {
-        let has_sibling = || {
-            let mut others = self.view.other_writers(write.key, (change.tag, change.row.id), self.registry);
-            others.any(|one| self.registry.layout(one.place.layout).table == change.tag)
-        };
+        let prunes = || self.prunes(change, write.key, (change.tag, change.row.id), |other| other.table == change.tag);
         match write.action {
-            Action::JsonMerge(nulls) if write.is_nested && change.row.table.is_readable() && !has_sibling() => {
+            Action::JsonMerge(nulls) if write.is_nested && prunes() => {
                 Write { action: Action::Retract(Retraction::Fields(nulls)), ..*write }
             }
             _ => *write,
         }
+    }
+
+    /// Pruning costs as much as the whole document, so it waits for what may be the last nested row.
+    fn prunes(&self, change: &RowChange, key: &str, row: RowKey<'a>, is_sibling: impl Fn(&Layout) -> bool) -> bool {
+        let mut others = self.view.other_writers(key, row, self.registry);
+        change.row.table.is_readable() && !others.any(|one| is_sibling(self.registry.layout(one.place.layout)))
     }
 
     fn leave(
@@ -289,13 +265,11 @@ impl<'a> Reconciler<'_, 'a> {
             (output.target, output.data_type) == (self.target, layout.data_type)
                 && output.key.iter().map_while(Option::as_deref).try_fold(place.key, str::strip_prefix).is_some()
         };
-        // Pruning costs as much as the whole document, so it waits for what may be the last nested row.
-        let has_sibling = matches!(layout.role, Role::Nested(_))
-            && others().any(|one| registry.layout(one.place.layout).role == layout.role);
+        let is_sibling = |other: &Layout| matches!(layout.role, Role::Nested(_)) && other.role == layout.role;
         let manner = Manner {
             target: self.target,
             checks_type: !table.outputs.iter().any(is_current),
-            prunes: table.is_readable() && !has_sibling,
+            prunes: self.prunes(change, place.key, row, is_sibling),
         };
         let has_owners = table.outputs.iter().any(|output| output.has_primary_key && is_current(output));
         let removes_key = removal == Removal::Key;
@@ -386,9 +360,7 @@ impl<'a> Reconciler<'_, 'a> {
                 && (is_unknown || rival.place.version.digest != place.version.digest)
         };
         if rivals.iter().any(differs) {
-            self.consequences
-                .notices
-                .insert(Notice { job: change.row.table.job.clone(), kind: NoticeKind::SharedPlace });
+            self.consequences.note(&change.row.table.job, NoticeKind::SharedPlace);
         }
         // After an edit to another type, the key would refuse each row until the last one had left it.
         let has_old_type = |other: &Place| {
@@ -439,9 +411,7 @@ impl<'a> Reconciler<'_, 'a> {
             } else if depth < MAX_LOOKUP_DEPTH {
                 self.changed.entry(write.key).and_modify(|other| *other = depth.max(*other)).or_insert(depth);
             } else {
-                self.consequences
-                    .notices
-                    .insert(Notice { job: change.row.table.job.clone(), kind: NoticeKind::LookupCycle });
+                self.consequences.note(&change.row.table.job, NoticeKind::LookupCycle);
             }
         }
         writes.push(write);
@@ -478,38 +448,6 @@ impl<'a> Reconciler<'_, 'a> {
             let work =
                 Work::Key { target: self.target_name.to_owned(), key: key.to_owned(), rows, after: String::new() };
             self.consequences.add(table, Refresh { work, cause: cause.clone() });
-        }
-    }
-}
-
-impl KeyRows {
-    pub(super) fn includes(self, role: &Role) -> bool {
-        match self {
-            KeyRows::Writers => role.writes(),
-            KeyRows::Mergers => role.writes() && *role != Role::Replaces,
-            KeyRows::Dependents => !role.writes(),
-        }
-    }
-}
-
-impl Consequences {
-    pub fn refresh(&mut self, table: &TableRecord, id: &str, cause: Cause) {
-        self.add(
-            table,
-            Refresh {
-                work: Work::Row { table: table.name.clone(), id: id.to_owned(), id_basis: table.id_basis },
-                cause,
-            },
-        );
-    }
-
-    pub(super) fn add(&mut self, table: &TableRecord, refresh: Refresh) {
-        match table.status {
-            TableStatus::Active if table.source.is_empty() => {
-                self.notices.insert(Notice { job: table.job.clone(), kind: NoticeKind::Unrestorable });
-            }
-            TableStatus::Active => _ = self.refreshes.insert((table.source.clone(), refresh)),
-            TableStatus::Dormant | TableStatus::Retired => {}
         }
     }
 }

@@ -248,7 +248,7 @@ impl FencedWriter {
         let (closing, probes) =
             (extras.before.iter().chain(&extras.after).flatten().chain(&closing), extras.probes.len());
         closing.clone().for_each(|command| command.write_packed_command(packed));
-        let checked = self.client.send_raw(None, packed, |input| checks.iter().map(|_| Ok(input.value()?)).collect());
+        let checked = self.client.send_raw(None, packed, |input| Ok(input.values(checks.len())?));
         packed.clear();
         let allowed = fence::check_replies(&self.client, fences, checked?).and_then(|()| extras.check_precondition());
         redis::cmd(if allowed.is_ok() { "EXEC" } else { "DISCARD" }).write_packed_command(packed);

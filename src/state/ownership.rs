@@ -85,6 +85,13 @@ impl Owners<'_> {
         Ok(Owner { token, serials: serials.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default() })
     }
 
+    /// Does nothing, and returns false, if the stream is no longer this session's.
+    pub fn set_serials(&mut self, stream: &str, session: &SessionId, serials: &Serials) -> Result<bool, PipelineError> {
+        let (owner, mut transaction) = (keys::owner(stream), Transaction::new(self.keys.clone()));
+        transaction.add("HSET", &owner, ("serials", serde_json::json!(serials).to_string()));
+        transaction.commit_if(self.client, &owner, &session.token)
+    }
+
     /// Returns the streams of a glob that were read before, each with the job that it last fed.
     pub fn known_streams(&mut self, glob: &str) -> Result<Vec<(String, String)>, PipelineError> {
         Ok(self.client.query(&Cmd::hgetall(self.keys.streams(glob)))?)

@@ -7,9 +7,8 @@ use super::partitions::{Claimed, Delivered, Partition};
 use crate::collector;
 use crate::error::{PipelineError, Reason};
 use crate::pipeline::session::{Fences, Session};
-use crate::record::Position;
 use crate::sink::TargetDataLoss;
-use crate::state::{Acknowledgement, BackfillRequest, Claim, Counter, Serials};
+use crate::state::{BackfillRequest, Claim, Counter, Serials};
 
 /// Returns why not, if the stream is another's.
 pub(super) fn claim(
@@ -81,7 +80,7 @@ pub(super) fn take_fences(session: &mut Session, stream: &str, partition: &mut P
     Ok(())
 }
 
-/// Acknowledges no entry. The fences then show it if `state` goes back to before the loss was reported.
+/// The fences then show it if `state` goes back to before the loss was reported.
 fn record_new_serials(
     session: &mut Session,
     stream: &str,
@@ -90,18 +89,7 @@ fn record_new_serials(
 ) -> Result<(), PipelineError> {
     fences.0.values_mut().for_each(|fence| fence.skip_serial());
     session.note_serials(fences, serials);
-    let acknowledgement = Acknowledgement {
-        stream,
-        glob: "",
-        session: Some(&session.id),
-        through: Position::default(),
-        job: "",
-        serials: serials.clone(),
-        counts: Vec::new(),
-        dead_letters: Vec::new(),
-        max_dead_letters: session.tuning.max_dead_letters,
-    };
-    if session.state.acknowledge(&[acknowledgement])?.contains(&false) {
+    if !session.state.owners().set_serials(stream, &session.id, serials)? {
         return Err(session.superseded(stream));
     }
     fences.note_recorded();

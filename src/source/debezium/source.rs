@@ -5,7 +5,6 @@ use crate::record::{Member, Object, PartlyRead, Table};
 /// The other members tell of the log, and differ from one event to the next.
 const MEMBERS: [&str; 6] = ["connector", "name", "db", "schema", "table", "collection"];
 
-#[derive(Clone, Copy)]
 pub(super) struct Source<'a> {
     /// What it was read from.
     members: &'a [Member<'a>],

@@ -22,7 +22,7 @@ fuzz:
 generate:
 	@scripts/generate.sh
 
-# ONLY names parts of benches/speed/main.py, and leaves out the operator. RUNS=5 gives medians.
+# ONLY names parts of benches/speed/main.py, and leaves out the operator. RUNS=5 gives medians of the rates and the lag.
 bench:
 	@benches/speed.sh $(ONLY)
 	@$(if $(ONLY),,benches/operator-scale.sh)

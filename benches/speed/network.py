@@ -100,12 +100,12 @@ def empty(target: Redis) -> None:
 def report(count: int) -> Iterator[tuple[str, float]]:
     with postgres_server() as database, redis_server() as single, cluster() as sharded:
         database.sql(table("orders"))
+        far, proxied = (rates(database, single, count, round_trip) for round_trip in (ROUND_TRIP_SECONDS, 0.0))
+        loopback = rates(database, single, count)
         compared = {
-            "2 ms away, % of the rate through the same proxy with no delay": (
-                rates(database, single, count, ROUND_TRIP_SECONDS),
-                rates(database, single, count, 0.0),
-            ),
-            "a Cluster, % of the rate of one server": (rates(database, sharded, count), rates(database, single, count)),
+            "2 ms away, % of the rate with no proxy": (far, loopback),
+            "2 ms away, % of the rate through the same proxy with no delay": (far, proxied),
+            "a Cluster, % of the rate of one server": (rates(database, sharded, count), loopback),
         }
     for name, (measured, usual) in compared.items():
         for work, rate, usual_rate in zip(("Backlog", "First load"), measured, usual, strict=True):

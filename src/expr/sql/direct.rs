@@ -401,6 +401,7 @@ mod tests {
     use crate::record::{Arena, Object, Value};
 
     const FORMS: &str = "@ + @; @ - @; @ * @; @ / @; @ % @; @ < @; @ >= @; @ = @; @ <> @; @ || @; @ AND @; @ OR @; (NOT @); (- @); (@);
+        @ ISNULL; @ NOTNULL; @ NOT NULL; @ IS NOT DISTINCT FROM NOT @;
         (@ IS NULL); (@ IS NOT NULL); (a BETWEEN (@) AND (@)); (b NOT BETWEEN (@) AND (@)); (a IN (@, @)); (b NOT IN (@));
         CASE a WHEN @ THEN @ ELSE @ END; CASE WHEN @ THEN @ END; coalesce(@, @); ifnull(@, @); iif(@, @, @); concat(@, @, @);
         abs(@); floor(@); ceil(@); upper(@); lower(@); length(@); CAST(@ AS REAL); CAST(@ AS INTEGER); CAST(@ AS text);

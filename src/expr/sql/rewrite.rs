@@ -355,7 +355,7 @@ mod tests {
 
     fn expression(random: &mut Rng, depth: usize) -> String {
         const LEAVES: [&str; 8] = ["a", "b", "c", "n", "0", "2", "2.5", "NULL"];
-        const FORMS: [&str; 28] = [
+        const FORMS: [&str; 40] = [
             "@ + @",
             "@ - @",
             "@ * @",
@@ -367,6 +367,18 @@ mod tests {
             "@ <> @",
             "@ IS @",
             "@ IS NOT @",
+            "@ IS DISTINCT FROM @",
+            "@ IS NOT DISTINCT FROM @",
+            "@ IS NOT DISTINCT FROM NOT @",
+            "@ ISNULL",
+            "@ NOTNULL",
+            "@ NOT NULL",
+            "@ & @",
+            "NOT @",
+            "- @",
+            "@ IN (@)",
+            "@ NOT IN (@, @)",
+            "@ BETWEEN (@) AND @",
             "@ AND @",
             "@ OR @",
             "(NOT @)",
@@ -403,7 +415,7 @@ mod tests {
             ("n", Value::Null),
             ("d", Value::Decimal("1.0")),
         ];
-        for _ in 0..1500 {
+        for _ in 0..3000 {
             let (text, arena) = (expression(&mut random, 3), Arena::new());
             let sql = format!("SELECT {text} FROM (SELECT +7 a, -2 b, +2.5 c, NULL n)");
             let expected = judge.query_row(&sql, (), |row| Ok(from_sql(row, 0, &arena).unwrap())).unwrap();

@@ -31,7 +31,7 @@ pub(super) enum Expr<'t> {
     /// Clauses and expressions in a row, as in a subquery or a cast.
     Clauses(Vec<Expr<'t>>),
     Prefix(&'t str, Box<Expr<'t>>),
-    /// With the operator in lower case, such as `not in`. The forms of `ISNULL` become `IS NULL`.
+    /// With the operator in lower case, such as `not in`. The forms of `ISNULL` become `(a IS NULL)`.
     Infix(String, Box<[Expr<'t>; 2]>),
     Between {
         is_negated: bool,
@@ -72,6 +72,11 @@ fn binding_of(operator: &str) -> Option<u8> {
         ". over filter",
     ];
     (1..).zip(LEVELS).find(|(_, operators)| is_among(operator, operators)).map(|(binding, _)| binding)
+}
+
+/// In parentheses, since `a ISNULL * 2` doubles the test, and `a IS NULL * 2` doubles the null.
+fn null_test<'t>(operator: &str, operand: Expr<'t>) -> Expr<'t> {
+    Expr::Group(vec![Expr::Infix(operator.to_owned(), Box::new([operand, Expr::Word("NULL")]))])
 }
 
 struct Parser<'p, 't> {
@@ -120,8 +125,12 @@ impl<'t> Parser<'_, 't> {
                 operator += if is_negated { " not" } else { "" };
             }
             left = match operator.as_str() {
-                "isnull" => Expr::Infix("is".to_owned(), Box::new([left, Expr::Word("NULL")])),
-                "notnull" | "not null" => Expr::Infix("is not".to_owned(), Box::new([left, Expr::Word("NULL")])),
+                "isnull" => null_test("is", left),
+                "notnull" | "not null" => null_test("is not", left),
+                // After `IS NOT DISTINCT FROM`. Without parentheses, the two would be written out as `IS NOT`.
+                "is" if self.rest.first()?.eq_ignore_ascii_case("not") => {
+                    Expr::Infix(operator, Box::new([left, Expr::Group(vec![self.expression(binding)?])]))
+                }
                 "between" | "not between" => {
                     let low = self.expression(NOT).filter(|_| self.take("and"))?;
                     let operands = Box::new([left, low, self.expression(EQUALITY)?]);

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
+use super::refresh::KeyRows;
 use super::row::{TableTag, join_id, split_id};
 use crate::record::scan::is_same;
 use crate::spec::DataType;
@@ -67,6 +68,14 @@ fn is_number(text: &str) -> bool {
 impl Role {
     pub fn writes(&self) -> bool {
         !matches!(self, Role::Reads | Role::Waits)
+    }
+
+    pub fn is_among(&self, rows: KeyRows) -> bool {
+        match rows {
+            KeyRows::Writers => self.writes(),
+            KeyRows::Mergers => self.writes() && *self != Role::Replaces,
+            KeyRows::Dependents => !self.writes(),
+        }
     }
 
     pub fn has_member(&self) -> bool {

@@ -67,7 +67,7 @@ impl IndexQuery<'_> {
         let row = |holder: &Holder| {
             let table = registry
                 .table_of(holder.place.layout)
-                .filter(|_| rows.includes(&registry.layout(holder.place.layout).role))?;
+                .filter(|_| registry.layout(holder.place.layout).role.is_among(rows))?;
             Some((table.clone(), holder.id.to_owned()))
         };
         Ok(FoundRows {

@@ -421,7 +421,7 @@ impl<'a> Reconciler<'_, 'a> {
     fn refresh_key(&mut self, key: &'a str, rows: KeyRows, cause: Cause, is_wanted: impl Fn(&Holder) -> bool) {
         let (registry, Some(state)) = (self.registry, self.view.keys.get(key)) else { return };
         // A row that waits for a default key can have it only once it is gone.
-        let is_meant = |role: &Role| rows.includes(role) && (*role != Role::Waits || state.exists == Some(false));
+        let is_meant = |role: &Role| role.is_among(rows) && (*role != Role::Waits || state.exists == Some(false));
         let known = if rows == KeyRows::Dependents {
             Box::new(state.holders_at("").iter()) as Box<dyn Iterator<Item = _>>
         } else {

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::Role;
-
 /// Why a row is written.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -47,16 +45,6 @@ pub enum KeyRows {
     Mergers,
     /// Those that have looked it up, or wait for it.
     Dependents,
-}
-
-impl KeyRows {
-    pub(super) fn includes(self, role: &Role) -> bool {
-        match self {
-            KeyRows::Writers => role.writes(),
-            KeyRows::Mergers => role.writes() && *role != Role::Replaces,
-            KeyRows::Dependents => !role.writes(),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -32,11 +32,11 @@ class Trial(Generic[D]):
     def __init__(self, database: D, state: Redis, target: Redis, folder: str) -> None:
         self.database, self.state, self.target, self.folder = database, state, target, folder
 
-    def expect(self, writes: Path, repeats: int = 1) -> None:
+    def expect(self, writes: Path, repeats: int = 1, known_digest: bytes | None = None) -> None:
         """They go to another server, since the pipeline would notice a flush of its target."""
         with redis_server() as floor:
             self.pipe_seconds = floor.pipe(writes) * repeats
-            self.digest = floor.take_digest()
+            self.digest = known_digest or floor.take_digest()
 
     def drain(self, name: str, count: int, source_seconds: float) -> Result:
         ours = drain(self.folder, self.state, count)
@@ -66,6 +66,8 @@ def copy_orders(database: Database, count: int, runs: int) -> Iterator[Result]:
     with ExitStack() as stack, packed(hset(f"order:{row['id']}", row) for row in rows(count)) as writes:
         trials = [stack.enter_context(trial(database, job())) for _ in range(runs)]
         database.insert(count)
+        digest = None
         for one in trials:
-            one.expect(writes)
+            one.expect(writes, known_digest=digest)
+            digest = one.digest
             yield from one.both("", count)

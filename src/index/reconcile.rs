@@ -265,11 +265,13 @@ impl<'a> Reconciler<'_, 'a> {
             (output.target, output.data_type) == (self.target, layout.data_type)
                 && output.key.iter().map_while(Option::as_deref).try_fold(place.key, str::strip_prefix).is_some()
         };
-        let is_sibling = |other: &Layout| matches!(layout.role, Role::Nested(_)) && other.role == layout.role;
         let manner = Manner {
             target: self.target,
             checks_type: !table.outputs.iter().any(is_current),
-            prunes: self.prunes(change, place.key, row, is_sibling),
+            prunes: match layout.role {
+                Role::Nested(_) => self.prunes(change, place.key, row, |other| other.role == layout.role),
+                _ => table.is_readable(),
+            },
         };
         let has_owners = table.outputs.iter().any(|output| output.has_primary_key && is_current(output));
         let removes_key = removal == Removal::Key;
